@@ -1,0 +1,1 @@
+"""Compose and edit images to order, without torch."""
