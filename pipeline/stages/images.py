@@ -1,0 +1,61 @@
+"""Read the image folder into shards at the generator's size."""
+
+import sys
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from inference.errors import ImageError, InputError
+from inference.images import grid
+from pipeline import paths, stage
+from pipeline.data.folder import SUFFIXES, scan
+from pipeline.data.split import split
+from pipeline.data.store import choose_preprocessing, write_store
+from pipeline.params import Params
+from pipeline.tracking import Tracker
+
+
+def main(params: Params, log: Tracker) -> None:
+    data = params.data
+    listing = scan(data.images)
+    _mention("Files that are not images by their extension", listing.other_files)
+    for folder, reason in listing.skipped_folders.items():
+        _say(f"Skipped the folder {folder}: {reason}.")
+    if not listing.images:
+        raise InputError(f"{data.images} holds no images ({' '.join(sorted(SUFFIXES))}). Check data.images.")
+    sides = split(listing.images, data.held_out, data.group)
+    _mention("Images that data.group does not match, each split by itself", sides.ungrouped)
+
+    names = sides.train + sides.held_out
+    preprocessing = choose_preprocessing(data.images, names, data.size, data.channels, data.crop, data.fit)
+    if preprocessing.frame:
+        width, height = preprocessing.frame
+        _say(f"data.crop is in pixels of a {width}x{height} image, the commonest size, and scales for any other.")
+    with tqdm(total=len(names), desc="images", unit="image", disable=None) as bar:
+
+        def progress(error: ImageError | None) -> None:
+            bar.update()
+            if error:
+                _say(f"Skipped. {error}")
+
+        store = write_store(paths.IMAGES, data.images, sides, preprocessing, progress)
+
+    train, held_out, unreadable = store.train_count, len(store.names) - store.train_count, len(store.unreadable)
+    log.metrics({"images/train": train, "images/held_out": held_out, "images/unreadable": unreadable})
+    log.image("images", grid(store.train[0][:64]))
+    kind = "greyscale" if preprocessing.channels == 1 else "colour"
+    _say(f"{train:,} training and {held_out:,} held-out images at {data.size}x{data.size}, {kind}.")
+    _mention("Unreadable images", store.unreadable)
+
+
+def _mention(what: str, names: Sequence[str]) -> None:
+    if names:
+        _say(f"{what} ({len(names):,}): {', '.join(names[:5])}{', ...' if len(names) > 5 else ''}")
+
+
+def _say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)  # unlike stdout, it escapes a name that the terminal cannot encode
+
+
+if __name__ == "__main__":
+    stage.run("images", main)
