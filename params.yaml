@@ -13,7 +13,19 @@ data:
   held_out: 0.1                   # share of the images kept out of training
   group: null                     # regex on the relative path; images with the same first group stay on one side
 
-labels: {}
+# What the table's columns mean. `lcg inspect` shows the result before any training.
+labels:
+  columns: null       # the columns to use; null takes every one that looks like an attribute
+  ignore: []          # columns to leave out
+  rename: {}          # {Eyeglasses: glasses}
+  kinds: {}           # {rating: continuous}: binary, categorical or continuous, where the guess is wrong
+  positive: {}        # {blond: [Blond, Golden]}: makes a column binary, with these classes as yes
+  negative: {}        # {glasses: [NoGlasses]}: makes a column binary, with these classes as no
+  min_examples: null  # images that a class needs; null is 2 to 20, by the size of the table
+  file_column: null   # the column that names the images; null finds it
+  sheet: null         # the sheet of a workbook; null takes the longest
+  encoding: utf-8     # of a text table: cp1252 for Excel's plain CSV, utf-16 for its Unicode Text
+  decimal: null       # "." or ","; needed only where 1,234 could be either
 
 # Where the work runs. A change here reruns nothing.
 cluster:

@@ -50,7 +50,21 @@ class DataParams(Section):
 
 
 class LabelParams(Section):
-    pass
+    """Columns are named by their heading, in any letter case, or by the name that `rename` gives them."""
+
+    columns: list[str] | None = Field(None, min_length=1)
+    ignore: list[str] = []
+    rename: dict[str, str] = {}
+    kinds: dict[str, Literal["binary", "categorical", "continuous"]] = {}
+    positive: dict[str, list[str | int]] = {}
+    negative: dict[str, list[str | int]] = {}
+    min_examples: PositiveInt | None = None
+    # "None" is absent on purpose: it is a class in columns such as glasses or beard.
+    missing: list[str | int] = ["NA", "N/A", "<NA>", "NaN", "null", "unknown", "?", "-"]
+    file_column: str | None = None
+    sheet: str | None = None
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
 
 
 class ClusterParams(Section):
@@ -59,24 +73,45 @@ class ClusterParams(Section):
 
 
 class GeneratorParams(Section):
-    checkpoint: Path | None = None
-    steps: PositiveInt = 1000
+    checkpoint: None = None
+    steps: PositiveInt = 4000
+    batch_size: int = Field(64, ge=2)
+    learning_rate: float = Field(0.004, gt=0)
+    latent_dim: int = Field(32, ge=2, le=1024)
+    width: PositiveInt = 16
+    max_width: PositiveInt = 64
+    jitter: float = Field(0.06, ge=0, le=0.5)
+    mirror: bool = False
+    perceptual_network: str | None = None
+    perceptual: float = Field(0.3, ge=0)
+    adversarial: float = Field(0.0, ge=0)
 
 
 class PriorParams(Section):
-    steps: PositiveInt = 2000
+    steps: PositiveInt = 2500
+    batch_size: int = Field(512, ge=2)
+    learning_rate: float = Field(0.003, gt=0)
+    width: PositiveInt = 192
+    depth: PositiveInt = 3
 
 
 class ClassifierParams(Section):
-    steps: PositiveInt = 300
+    steps: PositiveInt = 600
+    width: PositiveInt = 128
 
 
 class JudgeParams(Section):
-    steps: PositiveInt = 500
+    steps: PositiveInt = 1000
+    width: PositiveInt = 24
+    jitter: float = Field(0.0, ge=0, le=0.5)
 
 
 class EvaluateParams(Section):
-    steps: PositiveInt = 20
+    queries: PositiveInt = 6
+    samples: int = Field(200, ge=8)
+    edits: int = Field(100, ge=8)
+    features: str = "judge"
+    identity: str = "judge"
 
 
 class Params(Section):
