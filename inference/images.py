@@ -16,7 +16,7 @@ __all__ = ["Pixels", "Preprocessing", "Source", "grid", "to_pil"]
 Box = tuple[float, float, float, float]
 
 SOFTWARE = "latent-guidance"
-# With this many decoded pixels per output pixel, the shortcuts for large images move a result by a level or two.
+# With this many decoded pixels per output pixel, the shortcuts for large images move a result by a few levels.
 OVERSAMPLING = 4
 
 

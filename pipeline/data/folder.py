@@ -59,7 +59,7 @@ def scan(root: str | Path) -> Listing:
                 # Links go last, so that a folder keeps its own name when a link leads to it as well.
                 (pending.append if is_link else pending.appendleft)(f"{prefix}{name}/")
             else:
-                (images if os.path.splitext(name)[1].lower() in SUFFIXES else others).append(prefix + name)
+                (images if Path(name).suffix.lower() in SUFFIXES else others).append(prefix + name)
     return Listing(sorted(images), sorted(others), dict(sorted(skipped.items())))
 
 
@@ -68,7 +68,7 @@ def _entries(folder: Path) -> list[tuple[str, bool, bool]]:
     with os.scandir(folder) as entries:
         return [
             # `entry.is_dir()` raises on a link to itself.
-            (entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir(), entry.is_symlink())
+            (entry.name, Path(entry).is_dir() if entry.is_symlink() else entry.is_dir(), entry.is_symlink())
             for entry in entries
             if not entry.name.startswith(".") and entry.name.lower() not in CLUTTER
         ]

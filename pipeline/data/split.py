@@ -21,7 +21,7 @@ class Split:
 
 def split(names: Iterable[str], share: float, group: str | None = None) -> Split:
     """Hold out about `share` of the items. An item is a file, or all files in which `group` captures the same text."""
-    pattern = None if group is None else _compiled(group)
+    pattern = None if group is None else re.compile(_normal(group))
     result = Split([], [], [])
     for name in sorted(names, key=lambda name: (_draw(_normal(name), b"order"), name)):
         match = pattern.search(_normal(name)) if pattern else None
@@ -37,16 +37,6 @@ def split(names: Iterable[str], share: float, group: str | None = None) -> Split
             "It is searched in the path below the image folder, with / between folders."
         )
     return result
-
-
-def _compiled(group: str) -> re.Pattern[str]:
-    try:
-        pattern = re.compile(_normal(group))
-    except re.error as error:
-        raise InputError(f"data.group '{group}' is not a regular expression: {error}.") from error
-    if not pattern.groups:
-        raise InputError(f"data.group '{group}' needs brackets around the item's name, as in '^([^/]+)/'.")
-    return pattern
 
 
 def _normal(text: str) -> str:

@@ -75,7 +75,7 @@ def write_store(
     preprocessing: Preprocessing,
     progress: Callable[[ImageError | None], object] = lambda error: None,
 ) -> ImageStore:
-    """Stream the images under `root` into shards. `progress` hears of every file, with its error if it is unreadable."""
+    """Stream the images under `root` into shards. `progress` hears of each file, with its error if it has one."""
     _check_counts(root, len(split.train), len(split.held_out), unreadable=0)
     folder = Path(path)
     folder.mkdir(parents=True, exist_ok=True)

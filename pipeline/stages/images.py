@@ -12,10 +12,9 @@ from pipeline.data.folder import SUFFIXES, scan
 from pipeline.data.split import split
 from pipeline.data.store import choose_preprocessing, write_store
 from pipeline.params import Params
-from pipeline.tracking import Tracker
 
 
-def main(params: Params, log: Tracker) -> None:
+def main(params: Params, log: stage.Tracker) -> None:
     data = params.data
     listing = scan(data.images)
     _mention("Files that are not images by their extension", listing.other_files)
@@ -41,8 +40,8 @@ def main(params: Params, log: Tracker) -> None:
         store = write_store(paths.IMAGES, data.images, sides, preprocessing, progress)
 
     train, held_out, unreadable = store.train_count, len(store.names) - store.train_count, len(store.unreadable)
-    log.metrics({"images/train": train, "images/held_out": held_out, "images/unreadable": unreadable})
-    log.image("images", grid(store.train[0][:64]))
+    log.metrics({"train": train, "held_out": held_out, "unreadable": unreadable})
+    log.image("examples", grid(store.train[0][:64]))
     kind = "greyscale" if preprocessing.channels == 1 else "colour"
     _say(f"{train:,} training and {held_out:,} held-out images at {data.size}x{data.size}, {kind}.")
     _mention("Unreadable images", store.unreadable)
