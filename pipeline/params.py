@@ -52,7 +52,7 @@ class DataParams(Section):
 class LabelParams(Section):
     """Columns are named by their heading, in any letter case, or by the name that `rename` gives them."""
 
-    columns: list[str] | None = Field(None, min_length=1)
+    columns: list[str] | None = Field(default=None, min_length=1)
     ignore: list[str] = []
     rename: dict[str, str] = {}
     kinds: dict[str, Literal["binary", "categorical", "continuous"]] = {}

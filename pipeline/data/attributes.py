@@ -14,7 +14,7 @@ from inference.errors import InputError
 from pipeline.data.cells import Cells, Floats, fold, numbers
 from pipeline.data.kinds import NotAnAttributeError, as_kind, as_yes_or_no, check_heading, infer_kind, learnable
 from pipeline.data.labels import Column, Kind
-from pipeline.data.matching import NO_IMAGE, Images, Matcher, match_rows
+from pipeline.data.matching import FILE_HEADING, NO_IMAGE, Images, Matcher, match_rows
 from pipeline.data.notes import Notes, listing, name_rows, name_values, quoted
 from pipeline.data.table import Table, read_table
 from pipeline.params import LabelParams
@@ -49,7 +49,11 @@ def read_attributes(
             matcher = Matcher([*names, *unreadable], root.resolve().name)
             file_column, images = _match(table, matcher, len(names), params, notes)
         elif source.resolve() == root.resolve():
-            table, file_column, images = _folder_table(names, notes), 0, np.arange(len(names))
+            classes = _folder_classes(names, notes)
+            if not any(classes):
+                return []
+            table = Table(pd.DataFrame({0: names, 1: classes}), ["file_name", FOLDER_ATTRIBUTE])
+            file_column, images = 0, np.arange(len(names))
             params = params.model_copy(update={"missing": []})
         else:
             raise InputError("this is a folder, but not the image folder. Give a label table, or none.")
@@ -61,17 +65,16 @@ def read_attributes(
     return columns
 
 
-def _folder_table(names: Sequence[str], notes: Notes) -> Table:
+def _folder_classes(names: Sequence[str], notes: Notes) -> list[str]:
     """An image's class is its first folder, not counting a wrapper around all of them or train, val and test."""
     folders = [[part for part in name.split("/")[:-1] if part.lower() not in SPLIT_FOLDERS] for name in names]
     depth = len(os.path.commonprefix([parts for parts in folders if parts]))
     classes = [parts[depth] if len(parts) > depth else "" for parts in folders]
     if not any(classes):
         notes.append("No labels: there is no table, and the images are not in one folder a class.")
-        return Table(pd.DataFrame({0: names}), ["file_name"])
-    if loose := [name for name, label in zip(names, classes, strict=True) if not label]:
+    elif loose := [name for name, label in zip(names, classes, strict=True) if not label]:
         notes.append(f"In no class folder, and so unlabelled: {name_values(loose)}.")
-    return Table(pd.DataFrame({0: names, 1: classes}), ["file_name", FOLDER_ATTRIBUTE])
+    return classes
 
 
 def _match(table: Table, matcher: Matcher, readable: int, params: LabelParams, notes: Notes) -> tuple[int, Images]:
@@ -79,6 +82,9 @@ def _match(table: Table, matcher: Matcher, readable: int, params: LabelParams, n
     if params.file_column is not None:
         chosen = _locate(params.file_column, "file_column", [attribute_name(heading) for heading in table.headings])
     column, images = match_rows(table.cells, table.headings, matcher, chosen)
+    heading = table.headings[column]
+    if heading in (Path(name).stem for name in matcher.names) and not FILE_HEADING.fullmatch(heading):
+        raise InputError(f"the table starts with data: {quoted(heading)} names an image. Add a row of headings.")
     for lost, reason in ((images == NO_IMAGE, "without an image"), (images >= readable, "whose image is unreadable")):
         if count := int(lost.sum()):
             rows = (f"row {row} ({quoted(cell)})" for row, cell in table.cells[column][lost].items())
@@ -88,7 +94,7 @@ def _match(table: Table, matcher: Matcher, readable: int, params: LabelParams, n
     if (repeated := np.isin(images, np.flatnonzero(labelled > 1))).any():
         notes.append(f"Merged {name_rows(table.cells.index[repeated])}, which name an image more than once.")
     if len(rowless := np.flatnonzero(labelled == 0)):
-        examples = listing((quoted(matcher.names[image]) for image in rowless), len(rowless), 3)
+        examples = listing((quoted(matcher.names[int(image)]) for image in rowless), len(rowless), 3)
         notes.append(f"No row for {len(rowless):,} of {readable:,} images, which stay unlabelled: {examples}.")
     return column, images
 

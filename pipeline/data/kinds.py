@@ -1,6 +1,7 @@
 """What kind of attribute a column is, and its values as that kind."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -100,7 +101,7 @@ def as_kind(cells: Cells, values: Floats, kind: Kind) -> tuple[Floats, tuple[str
 def _classes(cells: Cells, values: Floats) -> tuple[Floats, tuple[str, ...]]:
     """Classes ignore letter case, as queries do, and keep their commonest spelling. 7 and 7.0 are one class."""
     whole = (values == np.round(values)).all()
-    texts = [str(int(value)) for value in values] if whole else [" ".join(text.split()) for text in cells.texts]
+    texts = [str(int(value)) for value in values] if whole else [_tidy(text) for text in cells.texts]
     spelling: dict[str, str] = {}
     for _, text in sorted(zip(-cells.counts, texts, strict=True)):
         spelling.setdefault(fold(text), text)
@@ -109,6 +110,10 @@ def _classes(cells: Cells, values: Floats) -> tuple[Floats, tuple[str, ...]]:
     order = sorted(spelling, key=int if whole else str)
     index = {key: i for i, key in enumerate(order)}
     return np.array([index[fold(text)] for text in texts], dtype=float), tuple(spelling[key] for key in order)
+
+
+def _tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def as_yes_or_no(cells: Cells, values: Floats, yes: Sequence[object], no: Sequence[object], notes: Notes) -> Floats:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -24,6 +25,7 @@ from pipeline.params import LabelParams
 MAX_BYTES = 1 << 30
 MAX_CELLS = 100_000_000
 HEAD = 100  # rows in which the separator and the headings are sought
+WORD = re.compile(r"\W*[\d_]*[^\W\d]")
 
 Row = tuple[int, list[str]]
 
@@ -79,7 +81,8 @@ def _read_delimited(path: Path, params: LabelParams, notes: Notes) -> Table:
     separator = _separator(list(islice(filter(str.strip, io.StringIO(text)), HEAD)))
     headings, body = _split_headings(_split_lines(io.StringIO(text), separator), notes)
     # CelebA and R write no heading over the file names, so every row is one cell longer than the headings.
-    if all(len(cells) == len(headings) + 1 and cells[-1] for _, cells in body[:HEAD]) and not _names_files(headings):
+    longer = sum(len(cells) == len(headings) + 1 and cells[-1] != "" for _, cells in body)
+    if separator.isspace() and 2 * longer > len(body) and not _names_files(headings):
         headings = ["", *headings]
     width = len(headings)
     if long := [number for number, cells in body if any(cells[width:])]:
@@ -125,7 +128,9 @@ def _read_workbook(path: Path, params: LabelParams, notes: Notes) -> Table:
         if params.sheet is not None and params.sheet not in book.sheet_names:
             raise InputError(f"labels.sheet is {params.sheet!r}, but the sheets are {name_values(book.sheet_names)}.")
         visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        sheets = [book.get_sheet_by_name(name) for name in ([params.sheet] if params.sheet else visible)]
+        merges = path.suffix.lower() != ".ods"  # calamine does not report them for this format
+        names = [params.sheet] if params.sheet else visible
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in names]
         sheets = [sheet for sheet in sheets if sheet.height]
         if not sheets:
             return _table([], [])
@@ -134,7 +139,11 @@ def _read_workbook(path: Path, params: LabelParams, notes: Notes) -> Table:
             others = name_values([other.name for other in sheets if other is not sheet])
             notes.append(f"Read the longest sheet, {sheet.name!r}, and not {others}. labels.sheet chooses another.")
         _check_size(sheet.total_height, sheet.total_width)
-        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        # A cell merged down several rows labels them all, but the file stores it in the first.
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else []:
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
         texts = ([_cell(getattr(value, "value", value)) for value in row] for row in rows)
         return _table(*_split_headings(enumerate(texts, 1), notes))
 
@@ -148,11 +157,14 @@ def _read_json_lines(path: Path, params: LabelParams, notes: Notes) -> Table:
         try:
             record = json.loads(line)
             if not isinstance(record, dict):
-                raise ValueError(f"found {quoted(line.strip())}")
+                raise ValueError("Expecting '{'")
             fields = {position.setdefault(key, len(position)): _cell(value) for key, value in _flatten(record)}
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", error)
-            raise InputError(f"row {number} is not a JSON object ({reason}). Write one object a line.") from None
+            raise InputError(
+                f"row {number} is not a JSON object: {quoted(line.strip())} ({reason}). "
+                "Write one object a line, with no list around them."
+            ) from None
         _check_size(len(body), len(position))
         body.append((number, [fields.get(i, "") for i in range(len(position))]))
     return _table(list(position), body)
@@ -203,13 +215,13 @@ def _split_headings(rows: Iterable[Row], notes: Notes) -> tuple[list[str], list[
         return [], []
     head = filled[:HEAD]
     above = list(takewhile(lambda row: not any(map(IMAGE_SUFFIX.search, row[1])), head))
-    if not above:
-        raise InputError(f"row {head[0][0]} already names an image. Add a row of headings, such as file_name,smile.")
+    if not any(WORD.match(cell) for _, cells in above for cell in cells):
+        raise InputError(f"the table starts with data in row {head[0][0]}. Add a row of headings, as in file,smile.")
     seen = Counter(cell for _, cells in head for cell in enumerate(cells))
 
     def likeness(index: int) -> tuple[int, bool, int]:
         cells = above[index][1]
-        words = {cell for i, cell in enumerate(cells) if seen[i, cell] == 1 and re.match(r"\W*[\d_]*[^\W\d]", cell)}
+        words = {cell for i, cell in enumerate(cells) if seen[i, cell] == 1 and WORD.match(cell)}
         named = _names_files(cells) and sum(map(bool, cells)) > 1
         return len(words) + 2 * named, named, max(i for i, cell in enumerate(cells) if cell)
 
