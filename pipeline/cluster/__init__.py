@@ -1,0 +1,9 @@
+"""Run work on Ray: `with connect(params.cluster) as cluster:`, then `train`, `map` or `share`.
+
+Ray is imported inside functions, because it reads its settings on import and because stages that find their work
+cached should not wait for it.
+"""
+
+from pipeline.cluster.work import Cluster, connect
+
+__all__ = ["Cluster", "connect"]

@@ -1,0 +1,150 @@
+"""Start a private Ray, or join a given one, and leave nothing behind."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+import psutil
+
+from inference.errors import InputError
+
+DEFAULTS = {
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
+}
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+# Ray adds about 65 characters, and the path of a Unix socket has at most 103.
+LONGEST_TEMP_FOLDER = 24
+# One for the process, since Ray caches the first that it reads.
+TOKEN = secrets.token_hex(32)
+
+
+def cores() -> int:
+    """The cores that this process may use, within a container's limit."""
+    from ray._private.utils import get_num_cpus
+
+    limit = get_num_cpus(override_docker_cpu_warning=True)
+    return max(1, min(limit, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else limit))
+
+
+@contextmanager
+def private_settings() -> Iterator[None]:
+    """To be entered before Ray's first import."""
+    settings = {
+        "GLOO_SOCKET_IFNAME": LOOPBACK,
+        "NCCL_SOCKET_IFNAME": LOOPBACK,
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": TOKEN,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    with patch.dict(os.environ, settings):
+        yield
+
+
+@contextmanager
+def private(cpus: int, gpus: int, threads: int) -> Iterator[None]:
+    """A cluster of this machine alone, on loopback, with its own temporary folder and HOME."""
+    from ray._private import ray_constants
+    from ray._private.node import Node
+
+    parent = tempfile.gettempdir()
+    with ExitStack() as stack:
+        short = len(os.fsencode(parent)) <= LONGEST_TEMP_FOLDER
+        home = stack.enter_context(tempfile.TemporaryDirectory(prefix="lcg-", dir=parent if short else "/tmp"))
+        # Without this file, a head node asks cloud metadata addresses where it runs.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        inherited = {
+            "HOME": home,
+            "OMP_NUM_THREADS": str(threads),
+            "PYTHONPATH": os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path),
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_TMPDIR": home,
+        }
+        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # if Ray was imported earlier
+        others, ours = set(psutil.Process().children()), set()
+        stack.callback(_stop, ours)
+        # The dashboard's head, the autoscaler and the log monitor take seconds to start, and have no switch.
+        unused = dict.fromkeys(["start_api_server", "start_monitor", "start_log_monitor"], lambda *_, **__: None)
+        try:
+            with _settings(), patch.dict(os.environ, inherited), patch.multiple(Node, **unused):
+                _init(
+                    "local",
+                    num_cpus=cpus,
+                    num_gpus=gpus,
+                    include_dashboard=False,
+                    _temp_dir=home,
+                    _system_config={"enable_metrics_collection": False, "task_events_report_interval_ms": 0},
+                )
+        finally:
+            ours.update(set(psutil.Process().children()) - others)
+        with _settings():
+            yield
+
+
+@contextmanager
+def joined(address: str) -> Iterator[None]:
+    """A running cluster, which is left running."""
+    advice = "Set cluster.address or RAY_ADDRESS to the head's HOST:PORT, or unset both to run on this machine."
+    if "://" in address:
+        raise InputError(f"Ray Train cannot run through {address}. {advice}")
+    from ray.exceptions import AuthenticationError
+
+    with ExitStack() as stack:
+        stack.enter_context(_settings())
+        stack.callback(_stop, set())
+        try:
+            if address != "auto":  # Ray itself retries for minutes
+                head = urlsplit(f"//{address}")
+                socket.create_connection((head.hostname, head.port or 0), timeout=5).close()
+            _init(address)
+        except (OSError, ValueError, AuthenticationError) as error:
+            raise InputError(f"Cannot join the Ray cluster at {address} ({error}). {advice}") from None
+        yield
+
+
+def _settings() -> Any:
+    return patch.dict(os.environ, DEFAULTS | dict(os.environ))
+
+
+def _init(address: str, **options: Any) -> None:
+    import ray
+
+    ours = signal.getsignal(signal.SIGTERM)
+    ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
+    if callable(ours):  # Ray installs its own
+        signal.signal(signal.SIGTERM, ours)
+
+
+def _stop(started: set[psutil.Process]) -> None:
+    """Disconnect, and end what we started. A second Ctrl-C must not cut this short."""
+    import ray
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+        family = set(started)
+        for process in started:
+            with suppress(psutil.NoSuchProcess):
+                family.update(process.children(recursive=True))
+        try:
+            ray.shutdown()
+        finally:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
