@@ -174,7 +174,8 @@ def _problems(error: ValidationError) -> list[str]:
             key = max((key for key in known if f"{place}.".startswith(f"{key}.")), key=len, default=place)
             found = json.dumps(item["input"], ensure_ascii=False, default=str)
             message = item["msg"].removeprefix("Input ").removeprefix("Value error, ")
-            wanted.setdefault((key, found), []).append(message.replace("an object", "a section of keys"))
+            message = message.replace("an object", "a section of keys").replace("Field required", "needs more items")
+            wanted.setdefault((key, found), []).append(message[0].lower() + message[1:])
     return unknown + [f"`{key}` has {found}, but {' or '.join(rules)}." for (key, found), rules in wanted.items()]
 
 

@@ -50,7 +50,7 @@ class Tracker:
 
     def metrics(self, values: Mapping[str, Any], step: int | None = None) -> None:
         """Log the numbers in `values`, which may be nested. With a `step` they are points on curves."""
-        numbers = dict(_numbers(values, self._stage))
+        numbers = dict(_numbers({str(k).removeprefix(f"{self._stage}/"): v for k, v in values.items()}, self._stage))
         self._write({"metrics": numbers, "step": step or 0, "time": int(time.time() * 1000)})
         if step is not None and time.monotonic() >= self._next_send:
             self._send()

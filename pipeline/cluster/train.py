@@ -12,6 +12,8 @@ import ray.train
 from ray import cloudpickle
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from inference.errors import LatentGuidanceError
@@ -34,6 +36,14 @@ class _BackendConfig(BackendConfig):
         return _Backend
 
 
+class _Trainer(DataParallelTrainer):
+    """Without two helper processes that take seconds to start. We use no Ray Data, and resources end with the job."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        unused = (DatasetsCallback, PlacementGroupCleanerCallback)
+        return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, unused)]
+
+
 def fit(
     f: Callable[..., Any],
     args: tuple[Any, ...],
@@ -48,7 +58,7 @@ def fit(
     letters: dict[str, Any] = {}
     # Ray Train resumes any run of the same name that it finds in its storage, so each run gets an empty one.
     with tempfile.TemporaryDirectory(prefix="lcg-train-", ignore_cleanup_errors=True) as storage:
-        trainer = DataParallelTrainer(
+        trainer = _Trainer(
             _loop,
             train_loop_config={"job": ray.put((f, args)), "mailbox": mailbox, "threads": threads, "gpu": gpu},
             backend_config=_BackendConfig(),

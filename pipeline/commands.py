@@ -1,0 +1,50 @@
+"""The commands that the pipeline adds to `lcg`. Every `lcg` call imports this file, so the work is imported late."""
+
+from argparse import Namespace
+from importlib.util import find_spec
+from typing import Any
+
+from inference.errors import InputError
+
+
+def register(subparsers: Any) -> None:
+    init = subparsers.add_parser("init", help="make a project that is ready for `dvc repro`")
+    init.add_argument("directory", metavar="DIR")
+    init.add_argument("--images", metavar="FOLDER", help="default: the digits demo")
+    init.add_argument("--labels", metavar="TABLE", help="default: one class a folder")
+    init.add_argument("--size", type=int, help="side of the generated images; default: chosen from the images")
+    init.add_argument(
+        "-S", "--set", action="append", default=[], metavar="KEY=VALUE", help="a param, as in labels.encoding=cp1252"
+    )
+    init.add_argument("--relink", action="store_true", help="only point an existing project at this installation")
+    init.set_defaults(run=_init)
+
+    inspect = subparsers.add_parser("inspect", help="show what the pipeline would read, before any training")
+    inspect.add_argument("--images", metavar="FOLDER", required=True)
+    inspect.add_argument("--labels", metavar="TABLE", help="default: one class a folder")
+    inspect.add_argument("--json", action="store_true", help="print JSON")
+    inspect.set_defaults(run=_inspect)
+
+
+def _require_extra() -> None:
+    if not all(map(find_spec, ["dvc", "pandas", "ray", "ruamel"])):
+        raise InputError("This command needs the pipeline's packages: pip install 'latent-guidance[pipeline]'.")
+
+
+def _init(args: Namespace) -> None:
+    _require_extra()
+    from pipeline import project
+
+    if not args.relink:
+        project.init(args.directory, args.images, args.labels, args.size, project.parse_settings(args.set))
+    elif args.images or args.labels or args.size or args.set:
+        raise InputError("--relink changes no params. Give it alone, and edit params.yaml for the rest.")
+    else:
+        project.relink(args.directory)
+
+
+def _inspect(args: Namespace) -> None:
+    _require_extra()
+    from pipeline.data import inspection
+
+    inspection.run(args.images, args.labels, args.json)

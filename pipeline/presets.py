@@ -1,0 +1,31 @@
+"""The starting points that `lcg init` chooses between."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Preset:
+    """`minutes` is a whole run on two cores at `size`. `params` are what differs from the repository's params.yaml."""
+
+    name: str
+    size: int
+    minutes: float
+    params: dict[str, Any] = field(default_factory=dict)  # as in {"generator.steps": 6000}
+
+
+SMALL = Preset("small greyscale, 32 px", size=32, minutes=6)
+PHOTOS = Preset("photos, 64 px", size=64, minutes=40)
+
+# The part of a run that does not depend on the size of the images.
+FIXED_MINUTES = 3
+
+
+def choose(side: int, grey: bool, size: int | None = None) -> tuple[Preset, int]:
+    """The preset and the size for images whose shorter side is usually `side`. Little is gained by enlarging them."""
+    fitting = size or min(PHOTOS.size, max(8, 1 << (side * 3 // 4).bit_length()))
+    return SMALL if grey and fitting <= SMALL.size else PHOTOS, fitting
+
+
+def minutes(preset: Preset, size: int) -> int:
+    return round(FIXED_MINUTES + (preset.minutes - FIXED_MINUTES) * (size / preset.size) ** 2)

@@ -1,0 +1,19 @@
+"""Check params.yaml first, since DVC deletes a stage's outputs before it runs the stage."""
+
+from inference.errors import InputError
+from pipeline import params, stage
+
+
+def main() -> None:
+    values = params.read()
+    params.validate(values)
+    # DVC would say so only on reaching the stage, after the ones before it had trained.
+    defaults = params.Params()
+    if missing := [name for name, _ in defaults if name not in values and name != "cluster"]:
+        lines = ", ".join(f"`seed: {defaults.seed}`" if name == "seed" else f"`{name}: {{}}`" for name in missing)
+        raise InputError(f"params.yaml lacks sections that DVC tracks. To take the defaults, add {lines}.")
+
+
+if __name__ == "__main__":
+    with stage.clean_exit("check"):
+        main()
