@@ -1,4 +1,5 @@
 # Each stage runs pipeline/stages/<name>.py. Its deps are its inputs, then the code that it imports.
+# The /. makes a path text whatever params.yaml holds, so that DVC gets as far as `check`, which explains.
 stages:
   check:
     desc: Refuse a bad params.yaml before any work
@@ -12,7 +13,7 @@ stages:
     desc: Read the images into shards, and hold some out
     cmd: sh pipeline/stage.sh images
     params: [data]
-    deps: ["${data.images}", pipeline/stages/images.py, inference/decoding.py, inference/errors.py,
+    deps: ["${data.images}/.", pipeline/stages/images.py, inference/decoding.py, inference/errors.py,
           inference/images.py, pipeline/data/folder.py, pipeline/data/split.py, pipeline/data/store.py,
           pipeline/environment.py, pipeline/mlflow_run.py, pipeline/params.py, pipeline/paths.py,
           pipeline/stage.py, pipeline/tracking.py]
@@ -22,7 +23,7 @@ stages:
     desc: Read the attributes
     cmd: sh pipeline/stage.sh labels
     params: [data, labels]
-    deps: [outputs/images, "${data.labels}", pipeline/stages/labels.py, inference/decoding.py,
+    deps: [outputs/images, "${data.labels}/.", pipeline/stages/labels.py, inference/decoding.py,
           inference/errors.py, inference/images.py, pipeline/data/attributes.py, pipeline/data/cells.py,
           pipeline/data/folder.py, pipeline/data/inspection.py, pipeline/data/kinds.py,
           pipeline/data/labels.py, pipeline/data/matching.py, pipeline/data/notes.py, pipeline/data/split.py,

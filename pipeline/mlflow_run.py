@@ -74,7 +74,7 @@ class Run:
         """Sending an entry twice is harmless: MLflow drops an identical point, and replaces a file."""
         from mlflow.entities import Metric
 
-        points = [Metric(*item, e["time"], e["step"]) for e in entries for item in e.get("metrics", {}).items()]
+        points = [Metric(k, v, e["time"], e["step"]) for e in entries for k, v in e.get("metrics", {}).items()]
         files = {Path(e["artifact"]): e["stage"] for e in entries if "artifact" in e}
         with _store_errors():
             self._client.log_batch(self.id, metrics=points)
@@ -114,7 +114,7 @@ class Run:
 
 def _flatten(params: dict[str, Any]) -> dict[str, str]:
     """`section.key` -> text. Deeper keys are users' column names, which MLflow may refuse, so they stay in the text."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, section in params.items():
         flat |= {f"{name}.{k}": v for k, v in section.items()} if isinstance(section, dict) else {name: section}
     return {key: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for key, v in flat.items()}

@@ -45,6 +45,8 @@ def init(
     root, demo = Path(directory).resolve(), images is None
     if demo and labels is not None:
         raise InputError("--labels needs --images, the folder that holds the labelled images.")
+    if {"{", "}"} & set(str(root)):  # DVC uses the path as a format string
+        raise InputError(f"DVC cannot run in {root}, because the path has a brace. Choose another folder.")
     _refuse_to_overwrite(root, demo)
     chosen = dict(settings or {}) | ({} if size is None else {"data.size": size})
     if misplaced := chosen.keys() & {"data.images", "data.labels"}:
@@ -54,7 +56,9 @@ def init(
     if images is not None:
         folder, table = Path(images).resolve(), Path(labels or images).resolve()
         if root.is_relative_to(folder):
-            raise InputError(f"{root} is within the image folder, so its outputs would count as images. Choose another.")
+            raise InputError(
+                f"{root} is within the image folder, so its outputs would count as images. Choose another."
+            )
         side, grey = _check_data(folder, table, params.validate(_document(chosen), "lcg init"))
         preset, fitting = presets.choose(side, grey, chosen.get("data.size"))
         places = {"data.images": _spelt(folder, root), "data.labels": _spelt(table, root)}
@@ -133,7 +137,9 @@ def _check_data(folder: Path, table: Path, settings: params.Params) -> tuple[int
     except InputError as error:
         raise InputError(f"{error}\nTo set a param before the project exists: lcg init ... -S KEY=VALUE") from None
     if not columns:
-        raise InputError(f"{folder} gives no attribute. Add --labels TABLE, or sort the images into one folder a class.")
+        raise InputError(
+            f"{folder} gives no attribute. Add --labels TABLE, or sort the images into one folder a class."
+        )
     print(overview(len(names), columns))
     return statistics.median_low(_shorter_side(folder / name) for name in readable), preprocessing.channels == 1
 

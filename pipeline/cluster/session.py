@@ -38,7 +38,7 @@ def cores() -> int:
     """The cores that this process may use, within a container's limit."""
     from ray._private.utils import get_num_cpus
 
-    limit = get_num_cpus(override_docker_cpu_warning=True)
+    limit = int(get_num_cpus(override_docker_cpu_warning=True))
     return max(1, min(limit, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else limit))
 
 
@@ -76,12 +76,15 @@ def private(cpus: int, gpus: int, threads: int) -> Iterator[None]:
             "RAY_TMPDIR": home,
         }
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # if Ray was imported earlier
-        others, ours = set(psutil.Process().children()), set()
+        others = set(psutil.Process().children())
+        ours: set[psutil.Process] = set()
         stack.callback(_stop, ours)
         # The dashboard's head, the autoscaler and the log monitor take seconds to start, and have no switch.
-        unused = dict.fromkeys(["start_api_server", "start_monitor", "start_log_monitor"], lambda *_, **__: None)
+        for unused in ("start_api_server", "start_monitor", "start_log_monitor"):
+            stack.enter_context(patch.object(Node, unused))
+        stack.enter_context(_settings())
         try:
-            with _settings(), patch.dict(os.environ, inherited), patch.multiple(Node, **unused):
+            with patch.dict(os.environ, inherited):
                 _init(
                     "local",
                     num_cpus=cpus,
@@ -92,8 +95,7 @@ def private(cpus: int, gpus: int, threads: int) -> Iterator[None]:
                 )
         finally:
             ours.update(set(psutil.Process().children()) - others)
-        with _settings():
-            yield
+        yield
 
 
 @contextmanager
@@ -124,10 +126,17 @@ def _settings() -> Any:
 def _init(address: str, **options: Any) -> None:
     import ray
 
+    # Ray answers SIGTERM with SystemExit. A stage's own handler, which also says what happened, goes back in.
     ours = signal.getsignal(signal.SIGTERM)
-    ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
-    if callable(ours):  # Ray installs its own
-        signal.signal(signal.SIGTERM, ours)
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
+    except SystemExit as stop:
+        if stop.code == signal.SIGTERM and callable(ours):
+            ours(signal.SIGTERM, None)
+        raise
+    finally:
+        if callable(ours):
+            signal.signal(signal.SIGTERM, ours)
 
 
 def _stop(started: set[psutil.Process]) -> None:

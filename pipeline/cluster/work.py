@@ -37,7 +37,7 @@ class Cluster:
             def show(step: int, metrics: dict[str, float]) -> None:
                 bar.set_postfix(dict(list(metrics.items())[:3]), refresh=False)
                 bar.update(min(step, steps) - bar.n)
-                if log:
+                if log is not None:
                     log.metrics(metrics, step)
 
             result: T = fit(f, args, show, name=name, workers=self.workers, threads=self.threads, gpu=self.gpu)

@@ -6,7 +6,11 @@ from pipeline import params, stage
 
 def main() -> None:
     values = params.read()
-    params.validate(values)
+    if params.validate(values).data.labels is None:
+        raise InputError(
+            "params.yaml: `data.labels` is null, but DVC needs a path to watch. "
+            "Name the label table, or for one class per folder, the same folder as `data.images`."
+        )
     # DVC would say so only on reaching the stage, after the ones before it had trained.
     defaults = params.Params()
     if missing := [name for name, _ in defaults if name not in values and name != "cluster"]:
