@@ -1,4 +1,4 @@
-"""StyleGAN2's synthesis network (Karras et al., 2020), with skip connections.
+"""StyleGAN2 (Karras et al., 2020): the mapping network, and the synthesis network with skip connections.
 
 Weights are stored as they are applied, with no equalised learning rate. Styles scale the activations rather than the
 weights, so that a batch shares one convolution and the graph exports to plain ONNX operators.
@@ -6,20 +6,24 @@ weights, so that a batch shares one convolution and the graph exports to plain O
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from inference.errors import InputError
+
 
 def _fir(channels: int) -> Tensor:
     """The [1, 3, 3, 1] low-pass filter for each channel, with the gain that doubling the size needs."""
-    taps = torch.tensor([1.0, 3.0, 3.0, 1.0]) / 4
+    taps = torch.tensor([1.0, 3.0, 3.0, 1.0], device="cpu") / 4  # no checkpoint fills it, so never on "meta"
     return torch.outer(taps, taps).expand(channels, 1, 4, 4).clone()
 
 
 class _Blur(torch.autograd.Function):
-    """A fixed symmetric filter. Its gradient is the same filter, which is much quicker than the generic backward pass."""
+    """A fixed symmetric filter. Its gradient is the same filter, much quicker than the generic backward pass."""
 
     @staticmethod
     def forward(ctx: torch.autograd.function.FunctionCtx, x: Tensor, fir: Tensor) -> Tensor:
@@ -27,7 +31,7 @@ class _Blur(torch.autograd.Function):
         return F.conv2d(x, fir, padding=1, groups=len(fir))
 
     @staticmethod
-    def backward(ctx: torch.autograd.function.FunctionCtx, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: torch.autograd.function.FunctionCtx, grad: Tensor) -> tuple[Tensor, None]:
         (fir,) = ctx.saved_tensors  # type: ignore[attr-defined]
         return F.conv2d(grad, fir, padding=2, groups=len(fir)), None
 
@@ -35,13 +39,17 @@ class _Blur(torch.autograd.Function):
 class ModulatedConv(nn.Module):
     """A convolution whose input channels a latent scales."""
 
-    def __init__(self, latent_dim: int, inputs: int, outputs: int, kernel: int) -> None:
+    def __init__(self, latent_dim: int, inputs: int, outputs: int, kernel: int, clamp: float | None = None) -> None:
         super().__init__()
+        self.clamp = clamp
         self.affine = nn.Linear(latent_dim, inputs)
         nn.init.normal_(self.affine.weight, std=latent_dim**-0.5)
         nn.init.ones_(self.affine.bias)
         self.weight = nn.Parameter(torch.randn(outputs, inputs, kernel, kernel) / math.sqrt(inputs * kernel**2))
         self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def _clamped(self, x: Tensor) -> Tensor:
+        return x if self.clamp is None else x.clamp(-self.clamp, self.clamp)
 
 
 class ToImage(ModulatedConv):
@@ -49,15 +57,17 @@ class ToImage(ModulatedConv):
         """[N, C, H, W] features to a picture. With so few outputs it is cheaper to scale the weights."""
         weight = self.affine(w)[:, :, None] * self.weight[:, :, 0, 0].T
         pixels = torch.bmm(x.permute(0, 2, 3, 1).flatten(1, 2), weight).float() + self.bias
-        return pixels.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+        return self._clamped(pixels).unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
 
 
 class StyledLayer(ModulatedConv):
     noise: Tensor
     fir: Tensor
 
-    def __init__(self, latent_dim: int, inputs: int, outputs: int, size: int, *, up: bool) -> None:
-        super().__init__(latent_dim, inputs, outputs, 3)
+    def __init__(
+        self, latent_dim: int, inputs: int, outputs: int, size: int, *, up: bool, clamp: float | None = None
+    ) -> None:
+        super().__init__(latent_dim, inputs, outputs, 3, clamp)
         self.up = up
         self.noise_strength = nn.Parameter(torch.zeros(()))
         self.register_buffer("noise", torch.randn(size, size))
@@ -76,10 +86,10 @@ class StyledLayer(ModulatedConv):
         else:
             x = F.conv2d(x, self.weight, padding=1)
         offset = offset[None].to(x.dtype, memory_format=torch.channels_last)
-        return F.leaky_relu(torch.addcmul(offset, x, self._per_channel(scale, x)), 0.2, inplace=True)
+        return self._clamped(F.leaky_relu(torch.addcmul(offset, x, self._per_channel(scale, x)), 0.2, inplace=True))
 
     def _per_channel(self, factors: Tensor, x: Tensor) -> Tensor:
-        """[N, C] factors, shaped to multiply x. Repeated along a row they give the CPU runs long enough to vectorise."""
+        """[N, C] factors, shaped to multiply x. Repeated along a row they give runs long enough to vectorise."""
         factors = factors.to(x.dtype)[:, :, None, None]
         if self.training:
             factors = factors.expand(-1, -1, 1, x.shape[3]).contiguous(memory_format=torch.channels_last)
@@ -87,24 +97,91 @@ class StyledLayer(ModulatedConv):
 
 
 class Synthesis(nn.Module):
-    """Latents [N, D] to images [N, C, H, W], nominally in −1…1. `widths` has the channels at 4², 8², 16², …"""
+    """Latents [N, D], or W+ codes [N, num_ws, D], to images [N, C, H, W], nominally in −1…1.
 
-    def __init__(self, latent_dim: int, widths: Sequence[int], channels: int) -> None:
+    `widths` has the channels at 4², 8², 16², … and `clamp` bounds every layer's output.
+    """
+
+    def __init__(self, latent_dim: int, widths: Sequence[int], channels: int, clamp: float | None = None) -> None:
         super().__init__()
+        self.config = {"latent_dim": latent_dim, "widths": list(widths), "channels": channels, "clamp": clamp}
+        self.latent_dim, self.channels, self.size, self.num_ws = latent_dim, channels, 2 << len(widths), 2 * len(widths)
         self.constant = nn.Parameter(torch.randn(1, widths[0], 4, 4))
         self.ups = nn.ModuleList(
-            StyledLayer(latent_dim, widths[i], widths[i + 1], 8 << i, up=True) for i in range(len(widths) - 1)
+            StyledLayer(latent_dim, a, b, 8 << i, up=True, clamp=clamp) for i, (a, b) in enumerate(pairwise(widths))
         )
-        self.layers = nn.ModuleList(StyledLayer(latent_dim, n, n, 4 << i, up=False) for i, n in enumerate(widths))
-        self.to_image = nn.ModuleList(ToImage(latent_dim, n, channels, 1) for n in widths)
+        self.layers = nn.ModuleList(
+            StyledLayer(latent_dim, n, n, 4 << i, up=False, clamp=clamp) for i, n in enumerate(widths)
+        )
+        self.to_image = nn.ModuleList(ToImage(latent_dim, n, channels, 1, clamp) for n in widths)
 
     def forward(self, w: Tensor) -> Tensor:
-        x = self.layers[0](self.constant, w)
-        image: Tensor = self.to_image[0](x, w)
-        for up, layer, to_image in zip(self.ups, self.layers[1:], self.to_image[1:], strict=True):
-            x = layer(up(x, w), w)
+        if w.ndim == 3 and w.shape[1] != self.num_ws:
+            raise InputError(f"These W+ codes have {w.shape[1]} layers, and this generator takes {self.num_ws}.")
+        ws = w.unbind(1) if w.ndim == 3 else (w,) * self.num_ws
+        x = self.layers[0](self.constant, ws[0])
+        image: Tensor = self.to_image[0](x, ws[1])
+        for i, (up, layer, to_image) in enumerate(zip(self.ups, self.layers[1:], self.to_image[1:], strict=True)):
+            x = layer(up(x, ws[2 * i + 1]), ws[2 * i + 2])
             fir = _fir(image.shape[1]).to(image.device)
             with torch.autocast(x.device.type, enabled=False):
                 image = F.conv_transpose2d(image, fir, stride=2, padding=1, groups=len(fir))
-            image = image + to_image(x, w)
+            image = image + to_image(x, ws[2 * i + 3])
         return image
+
+
+def _unit_power(x: Tensor) -> Tensor:
+    return x * torch.rsqrt(x.square().mean(1, keepdim=True) + 1e-8)
+
+
+class Mapping(nn.Module):
+    """Noise [N, noise_dim], with class indices [N] when there are classes, to latents [N, D].
+
+    `widths` has each layer's outputs. The first TensorFlow release normalises the noise and the class's embedding
+    together (`joint_norm`), and later ones each apart.
+    """
+
+    w_avg: Tensor
+
+    def __init__(
+        self, noise_dim: int, widths: Sequence[int], classes: int = 0, class_dim: int = 0, joint_norm: bool = False
+    ) -> None:
+        super().__init__()
+        self.config = {
+            "noise_dim": noise_dim,
+            "widths": list(widths),
+            "classes": classes,
+            "class_dim": class_dim,
+            "joint_norm": joint_norm,
+        }
+        self.noise_dim, self.classes, self.joint_norm = noise_dim, classes, joint_norm
+        self.embedding = nn.Embedding(classes, class_dim) if classes else None
+        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise([noise_dim + class_dim, *widths]))
+        self.register_buffer("w_avg", torch.zeros(widths[-1]))
+
+    def forward(self, z: Tensor, labels: Tensor | None = None) -> Tensor:
+        if (labels is None) != (self.embedding is None):
+            raise InputError(f"This generator has {self.classes} classes: give labels exactly when it has some.")
+        parts = [z] if self.embedding is None else [z, self.embedding(labels)]
+        x = _unit_power(torch.cat(parts, 1)) if self.joint_norm else torch.cat([_unit_power(p) for p in parts], 1)
+        for layer in self.layers:
+            x = math.sqrt(2) * F.leaky_relu(layer(x), 0.2)
+        return x
+
+    def sample(self, count: int, generator: torch.Generator) -> Tensor:
+        """Latents [count, D], with every class equally likely. `generator` is a CPU one, on any device."""
+        device = self.w_avg.device
+        z = torch.randn(count, self.noise_dim, generator=generator).to(device)
+        labels = torch.randint(self.classes, (count,), generator=generator).to(device) if self.classes else None
+        return self(z, labels)
+
+
+class StyleGAN2(nn.Module):
+    """A whole generator, from the configs of its two networks."""
+
+    def __init__(self, mapping: dict[str, Any], synthesis: dict[str, Any]) -> None:
+        super().__init__()
+        self.mapping, self.synthesis = Mapping(**mapping), Synthesis(**synthesis)
+        self.config = {"mapping": self.mapping.config, "synthesis": self.synthesis.config}
+        self.latent_dim = self.synthesis.latent_dim
+        self.channels, self.size = self.synthesis.channels, self.synthesis.size
