@@ -1,0 +1,244 @@
+"""The public face of a bundle."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache, partial
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from inference import backends, methods, photos, seeds
+from inference.attribute import Attribute
+from inference.bundle import DENOISER, PRIOR, Bundle, attribute_file
+from inference.classifier import Classifier, Floats, Mask
+from inference.errors import InputError, UnsatisfiableError
+from inference.generator import Generator
+from inference.goal import Readings
+from inference.images import Pixels, Source
+from inference.methods import GuidanceScale, Request
+from inference.prior import Prior, Space
+from inference.query import nearest
+from inference.result import Result
+from inference.sampling import Model
+from inference.seeds import Seed
+from inference.syntax import as_text
+
+QueryLike = str | Mapping[str, Any]
+Progress = Callable[[int, int], object] | None
+BATCH_SIZE = 512
+MAX_RESULT_BYTES = 16 << 30
+
+
+class Engine:
+    """Composes and edits images from a bundle. Safe to share between threads, to fork and to pickle."""
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        *,
+        backend: str = "auto",
+        device: str = "auto",
+        precision: str = "auto",
+        threads: int | None = None,
+    ) -> None:
+        options = {"backend": backend, "device": device, "precision": precision, "threads": threads}
+        self.__setstate__((Bundle.read(Path(source).expanduser()), options))
+
+    def __getstate__(self) -> tuple[Bundle, dict[str, Any]]:
+        return self._bundle, self._options
+
+    def __setstate__(self, state: tuple[Bundle, dict[str, Any]]) -> None:
+        bundle, options = self._bundle, self._options = state
+        threads = backends.available_cores() if options["threads"] is None else options["threads"]
+        options = options | {"threads": seeds.whole_number("threads", threads, 1, 1024)}
+        self.manifest = bundle.manifest
+        self.attributes: Mapping[str, Attribute] = MappingProxyType({a.name: a for a in self.manifest.attributes})
+        self._generator = Generator(self.manifest.generator, lambda name: backends.load(name, bundle[name], **options))
+
+        network = backends.load(DENOISER, bundle[DENOISER], **options)
+        space = self._space = bundle.unpack(PRIOR, "space", Space)
+        anchors = bundle.array(PRIOR, "anchors").astype(np.float32)
+        prior = Prior(space, lambda x, sigma: network(x, np.full((1, 1), sigma, np.float32)), anchors)
+        best, linear = (
+            {
+                n: bundle.unpack(attribute_file(n), group, Classifier).after(space.basis, space.origin)
+                for n in self.attributes
+            }
+            for group in ("best", "linear")
+        )
+        self._model = Model(prior, self.attributes, best, linear)
+        self._requests = lru_cache(128)(partial(_prepare, self._model))
+
+    def compose(
+        self,
+        query: QueryLike = "",
+        *,
+        num_images: int = 1,
+        seed: Seed = None,
+        method: str = "tilted",
+        guidance_scale: GuidanceScale = 1.0,
+        num_inference_steps: int | None = None,
+        check: bool = True,
+        batch_size: int | None = None,
+        progress: Progress = None,
+    ) -> Result:
+        """New images that meet the query. `progress(done, total)` is called after each batch."""
+        request = self._request(query, method, methods.COMPOSERS, guidance_scale, num_inference_steps)
+        count = len(seed) if isinstance(seed, list | tuple | range) else seeds.count(num_images)
+        if count * np.prod(self._generator.shape) > MAX_RESULT_BYTES:
+            raise InputError(f"{count:,} images would take over 16 GB. Ask for them in parts, as `lcg compose` does.")
+        chosen = seeds.expand(seed, num_images)
+        latents = np.empty((len(chosen), self.manifest.generator.latent_dim), np.float32)
+        images = np.empty((len(chosen), *self._generator.shape), np.uint8)
+        for rows in _batches(len(chosen), batch_size, progress):
+            latents[rows] = self._space.to_latents(request.sample(chosen[rows], check))
+            images[rows] = self._generator.decode(latents[rows])
+        return Result(images, latents, chosen, self.classify(latents), self.manifest.generator.id)
+
+    def sample(
+        self,
+        query: QueryLike = "",
+        *,
+        num_images: int = 1,
+        seed: Seed = None,
+        method: str = "tilted",
+        guidance_scale: GuidanceScale = 1.0,
+        num_inference_steps: int | None = None,
+        check: bool = True,
+        batch_size: int | None = None,
+        progress: Progress = None,
+    ) -> Floats:
+        """The latents [N, D] that `compose` would decode."""
+        request = self._request(query, method, methods.COMPOSERS, guidance_scale, num_inference_steps)
+        chosen = seeds.expand(seed, num_images)
+        parts = [request.sample(chosen[rows], check) for rows in _batches(len(chosen), batch_size, progress)]
+        return self._space.to_latents(np.concatenate(parts))
+
+    def satisfies(self, latents: ArrayLike, query: QueryLike, *, guidance_scale: GuidanceScale = 1.0) -> Mask:
+        """Which latents meet the query according to the classifiers, margins included."""
+        readings = self._read(latents)
+        try:
+            return readings.meet(self._request(query, "tilted", methods.COMPOSERS, guidance_scale, None).goal)
+        except UnsatisfiableError:
+            return np.zeros(len(readings.latents), bool)
+
+    def edit(
+        self,
+        source: Result | Source | Iterable[Source],
+        query: QueryLike,
+        *,
+        keep: str | Iterable[str] | None = None,
+        strength: float = 1.0,
+        method: str = "tilted",
+        guidance_scale: GuidanceScale = 1.0,
+        pull: float | None = None,
+        num_inference_steps: int | None = None,
+        seed: Seed = None,
+        check: bool = True,
+        batch_size: int | None = None,
+        progress: Progress = None,
+    ) -> Result:
+        """Change images as little as makes the query plainly true. It holds from `strength` 1 up."""
+        request = self._request(query, method, methods.EDITORS, guidance_scale, num_inference_steps)
+        strength = methods.number("strength", strength, high=10)
+        pull = pull if pull is None else methods.number("pull", pull, low=0.001)
+        kept = {
+            methods.attribute_name(self._model, name, "keep")
+            for name in ([keep] if isinstance(keep, str) else keep or ())
+        }
+        before = self._own(source) if isinstance(source, Result) else self._from_photos(source, check)
+        chosen = before.seeds if seed is None else seeds.expand(seed, len(before))
+        if len(chosen) != len(before):
+            raise InputError(f"There are {len(chosen)} seeds for {len(before)} images.")
+        exact = kept | (set(before.edited) & set(self.attributes)) - request.named
+        how = methods.Edit(exact, strength, pull, check)
+
+        latents, images = before.latents.copy(), before.images.copy()
+        for rows in _batches(len(before), batch_size, progress):
+            u = self._space.from_latents(latents[rows])
+            edited, failed = request.edit(u, chosen[rows], how)
+            if failed.any():
+                holding = f" while holding {', '.join(sorted(exact))}" if exact else ""
+                numbers = ", ".join(map(str, rows.start + np.flatnonzero(failed)[:10]))
+                raise UnsatisfiableError(f"Image {numbers} cannot be edited to `{request.query.text}`{holding}.")
+            moved = (edited != u).any(1)
+            changed = rows.start + np.flatnonzero(moved)
+            latents[changed] = self._space.to_latents(edited[moved])
+            images[changed] = self._generator.decode(latents[changed])
+            if before.photos is not None and before.photo_latents is not None and len(changed):
+                plain = self._generator.decode(before.photo_latents[changed])
+                images[changed] = photos.with_detail(images[changed], plain, before.photos[changed])
+        names = tuple(sorted(request.named | set(before.edited)))
+        return Result(
+            images,
+            latents,
+            chosen,
+            self.classify(latents),
+            before.generator,
+            names,
+            before.photos,
+            before.photo_latents,
+        )
+
+    def encode(self, images: Source | Iterable[Source]) -> Floats:
+        """Latents [N, D] of images in any form, preprocessed as in training."""
+        return self._generator.encode(self.manifest.generator.preprocessing.load_all(images))
+
+    def decode(self, latents: ArrayLike) -> Pixels:
+        """uint8 images [N, H, W, C]."""
+        return self._generator.decode(self._generator.latents(latents))
+
+    def classify(self, latents: ArrayLike) -> dict[str, NDArray[Any]]:
+        """For each attribute, [N] probabilities (binary), class names (categorical) or values (continuous)."""
+        readings = self._read(latents)
+        return {name: attribute.read(readings[name]) for name, attribute in self.attributes.items()}
+
+    def linear_weights(self, name: str) -> Floats:
+        """[D, K]: the weights of an attribute's linear classifier, for each class or for its value."""
+        name = methods.attribute_name(self._model, name, "linear_weights")
+        return self._bundle.array(attribute_file(name), "linear.weight")
+
+    def _read(self, latents: ArrayLike) -> Readings:
+        return Readings(self._model.classifiers, self._space.from_latents(self._generator.latents(latents)))
+
+    def _request(
+        self, query: QueryLike, method: str, known: tuple[str, ...], scale: GuidanceScale, steps: int | None
+    ) -> Request:
+        if method not in known:
+            raise InputError(f"There is no method {method!r} here. {nearest(str(method), known)}")
+        steps = steps if steps is None else seeds.whole_number("num_inference_steps", steps, 2, 1000)
+        return self._requests(as_text(query), method, methods.scales(self._model, scale), steps)
+
+    def _own(self, result: Result) -> Result:
+        if result.generator != self.manifest.generator.id:
+            raise InputError("This Result comes from another generator. To edit its pictures here, pass its .images.")
+        self._generator.latents(result.latents)
+        return result
+
+    def _from_photos(self, source: Source | Iterable[Source], check: bool) -> Result:
+        images = self.manifest.generator.preprocessing.load_all(source)
+        if not len(images):
+            raise InputError("There are no images to edit.")
+        latents = self._generator.encode(images)
+        if check:
+            given = source if isinstance(source, list | tuple) else [source] * len(images)
+            names = [os.fspath(x) if isinstance(x, str | os.PathLike) else f"Image {i}" for i, x in enumerate(given)]
+            self._generator.require_fit(images, self._generator.decode(latents), names)
+        return Result(images, latents, [0] * len(images), {}, self.manifest.generator.id, (), images, latents)
+
+
+def _prepare(model: Model, text: str, method: str, scales: tuple[tuple[str, float], ...], steps: int | None) -> Request:
+    return Request(model, text, method, dict(scales).__getitem__, steps)
+
+
+def _batches(count: int, size: int | None, progress: Progress) -> Iterator[slice]:
+    size = BATCH_SIZE if size is None else seeds.whole_number("batch_size", size, 1, 1 << 20)
+    for start in range(0, count, size):
+        yield slice(start, start + size)
+        if progress:
+            progress(min(start + size, count), count)

@@ -1,0 +1,113 @@
+"""A query with its margins: the region of latents that counts as meeting it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from inference.attribute import Attribute
+from inference.classifier import Classifier, Floats, Mask
+from inference.intervals import Intervals
+from inference.query import All, Allowed, Query
+
+Classifiers = Mapping[str, Classifier]
+Scale = Callable[[str], float]  # an attribute's name to its guidance scale
+# A margin takes at most this share of an interval from each end, so that a narrow range stays reachable.
+LARGEST_CUT = 0.35
+# What we return clears its goal by this much more, so that it also passes a check that rounds differently.
+SLACK = 1e-4
+# How far past its margin an edit goes: in logits, or in held-out errors up to a share of the labels' deviation.
+PLAIN_LOGITS, PLAIN_ERRORS, PLAIN_DEVIATIONS = 3.0, 3.0, 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """One number must lie in `intervals`: a continuous attribute's value, or the lead of `classes` over the rest."""
+
+    attribute: Attribute
+    classes: Mask | None
+    intervals: Intervals
+
+    def aims(self, depth: float = 1.0) -> Floats:
+        """[I, 2]: the part of each interval where the term is plain to see, or `depth` times as far in."""
+        edges = np.array(self.intervals)
+        start, stop = self.attribute.range or (-np.inf, np.inf)
+        room = np.minimum(edges[:, 1], stop) - np.maximum(edges[:, 0], start)
+        plain = PLAIN_LOGITS
+        if self.attribute.deviation is not None:
+            plain = min(PLAIN_ERRORS * self.attribute.margins[0], PLAIN_DEVIATIONS * self.attribute.deviation)
+        return np.asarray(
+            edges + (min(depth, 1) * np.minimum(max(depth, 1) * plain, room / 2))[:, None] * [1, -1], np.float32
+        )
+
+    def score(self, outputs: Floats) -> Floats:
+        if self.classes is None:
+            return outputs[:, 0]
+        return np.asarray(outputs[:, self.classes].max(1) - outputs[:, ~self.classes].max(1))
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """All of the parts hold or, with `either`, at least one."""
+
+    parts: tuple[Goal, ...]
+    either: bool = False
+
+
+Goal = Bound | Group
+
+
+def with_margins(query: Query, scale: Scale) -> Goal:
+    """`scale` gives each attribute's multiple of its own margin."""
+    if not isinstance(query, Allowed):
+        return Group(tuple(with_margins(part, scale) for part in query.parts), either=not isinstance(query, All))
+    attribute = query.attribute
+    if attribute.range is None:
+        classes = np.zeros(len(attribute.classes), bool)
+        for low, high in query.values:
+            classes[int(max(low, 0)) : int(min(high, len(classes)))] = True
+        return Bound(
+            attribute, classes, ((scale(attribute.name) * np.array(attribute.margins)[classes].min(), math.inf),)
+        )
+    start, stop = attribute.range
+    shrunk = []
+    for low, high in query.values:
+        cut = min(scale(attribute.name) * attribute.margins[0], LARGEST_CUT * (min(high, stop) - max(low, start)))
+        shrunk.append((low + cut, high - cut))
+    return Bound(attribute, None, tuple(shrunk))
+
+
+def bounds(goal: Goal) -> Iterator[Bound]:
+    if isinstance(goal, Bound):
+        yield goal
+    else:
+        for part in goal.parts:
+            yield from bounds(part)
+
+
+class Readings:
+    """What the classifiers say of some latents [N, D], each computed when it is first needed."""
+
+    def __init__(self, classifiers: Classifiers, latents: Floats) -> None:
+        self.classifiers, self.latents = classifiers, latents
+        self._outputs: dict[str, Floats] = {}
+
+    def __getitem__(self, name: str) -> Floats:
+        if name not in self._outputs:
+            chunks = np.array_split(self.latents, len(self.latents) // 2048 + 1)
+            # In column order, the largest of a few classes is many times quicker to find.
+            self._outputs[name] = np.asfortranarray(np.concatenate([self.classifiers[name](chunk) for chunk in chunks]))
+        return self._outputs[name]
+
+    def meet(self, goal: Goal, slack: float = 0.0) -> Mask:
+        """Which latents meet the goal, with `slack` (in logits, or in deviations of the labels) to spare."""
+        if isinstance(goal, Group):
+            parts = np.array([self.meet(part, slack) for part in goal.parts], bool)
+            parts = parts.reshape(len(goal.parts), len(self.latents))
+            return np.asarray(parts.any(0) if goal.either else parts.all(0))
+        score = goal.score(self[goal.attribute.name])
+        spare = slack * (goal.attribute.deviation or 1)
+        return np.asarray(np.any([(score > low + spare) & (score < high - spare) for low, high in goal.intervals], 0))

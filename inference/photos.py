@@ -1,0 +1,42 @@
+"""What real images need that generated ones do not: a test that they fit the generator, and their detail back."""
+
+import numpy as np
+
+from inference.classifier import Floats
+from inference.images import Pixels
+
+# An edit that changes a neighbourhood by this many grey levels has redrawn it, so its old detail no longer belongs.
+REDRAWN = 40.0
+
+
+def as_floats(images: Pixels) -> Floats:
+    """uint8 [N, H, W, C] to the networks' [N, C, H, W] in −1…1."""
+    return np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32) / np.float32(127.5) - 1
+
+
+def as_pixels(images: Floats) -> Pixels:
+    """The inverse of `as_floats`."""
+    return np.ascontiguousarray(np.clip(images * 127.5 + 128, 0, 255).astype(np.uint8).transpose(0, 2, 3, 1))
+
+
+def _blurred(images: Floats, share: float) -> Floats:
+    from scipy.ndimage import gaussian_filter  # slow to import, and composing never needs it
+
+    return np.asarray(gaussian_filter(images, share * images.shape[1], axes=(1, 2)))
+
+
+def misfit(images: Pixels, reconstructions: Pixels) -> Floats:
+    """[N]: how little of its edges each reconstruction has, from 0 (all) to about 1 (unrelated).
+
+    The plain pixel error would let a smooth landscape through, because any generator can match its colours.
+    """
+    a, b = (x.mean(3, dtype=np.float32) for x in (images, reconstructions))
+    a, b = (_blurred(x, 1 / 64) - _blurred(x, 1 / 16) for x in (a, b))
+    return np.asarray(np.square(a - b).sum((1, 2)) / (np.square(a).sum((1, 2)) + np.square(b).sum((1, 2)) + 1e-6))
+
+
+def with_detail(edited: Pixels, reconstructions: Pixels, photos: Pixels) -> Pixels:
+    """Add what the generator missed of each photo to its edit, except where the edit redrew the picture."""
+    change = np.square(edited - reconstructions.astype(np.float32)).mean(3, keepdims=True)
+    weight = np.exp(-_blurred(change, 1 / 48) / REDRAWN**2)
+    return np.asarray(np.clip(edited + weight * (photos - reconstructions.astype(np.float32)) + 0.5, 0, 255), np.uint8)
