@@ -35,39 +35,77 @@ stages:
     desc: Train the encoder and the synthesis network
     cmd: sh pipeline/stage.sh generator
     params: [seed, generator]
-    deps: [outputs/images, pipeline/stages/generator.py]
+    deps: [outputs/images, pipeline/stages/generator.py, inference/decoding.py, inference/errors.py,
+          inference/images.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
+          pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
+          pipeline/data/split.py, pipeline/data/store.py, pipeline/environment.py, pipeline/mlflow_run.py,
+          pipeline/models/autoencoder.py, pipeline/models/critic.py, pipeline/models/resnet.py,
+          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
+          pipeline/stage.py, pipeline/tracking.py, pipeline/training/batches.py,
+          pipeline/training/generator.py, pipeline/training/loop.py, pipeline/training/worker.py]
     outs: [outputs/generator, outputs/logs/generator]
 
   encode:
     desc: Encode every image
     cmd: sh pipeline/stage.sh encode
-    deps: [outputs/images, outputs/generator, pipeline/stages/encode.py]
+    params: [generator]
+    deps: [outputs/images, outputs/generator, pipeline/stages/encode.py, inference/attribute.py,
+          inference/bundle.py, inference/classifier.py, inference/decoding.py, inference/errors.py,
+          inference/images.py, inference/photos.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
+          pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
+          pipeline/data/latents.py, pipeline/data/split.py, pipeline/data/store.py, pipeline/environment.py,
+          pipeline/mlflow_run.py, pipeline/models/autoencoder.py, pipeline/models/saving.py,
+          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
+          pipeline/tracking.py, pipeline/training/encoding.py, pipeline/training/worker.py]
     outs: [outputs/latents, outputs/logs/encode]
 
   prior:
     desc: Train the latent diffusion prior
     cmd: sh pipeline/stage.sh prior
     params: [seed, prior]
-    deps: [outputs/latents, pipeline/stages/prior.py]
+    deps: [outputs/latents, pipeline/stages/prior.py, inference/attribute.py, inference/bundle.py,
+          inference/classifier.py, inference/decoding.py, inference/errors.py, inference/images.py,
+          inference/prior.py, inference/solver.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
+          pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
+          pipeline/data/latents.py, pipeline/environment.py, pipeline/mlflow_run.py,
+          pipeline/models/denoiser.py, pipeline/models/saving.py, pipeline/params.py, pipeline/paths.py,
+          pipeline/stage.py, pipeline/tracking.py, pipeline/training/loop.py, pipeline/training/prior.py,
+          pipeline/training/worker.py]
     outs: [outputs/prior, outputs/logs/prior]
 
   classifiers:
     desc: Train one latent classifier for each new or changed attribute
     cmd: sh pipeline/stage.sh classifiers
     params: [seed, classifiers]
-    deps: [outputs/latents, outputs/labels, pipeline/stages/classifiers.py]
+    deps: [outputs/latents, outputs/labels, pipeline/stages/classifiers.py, inference/attribute.py,
+          inference/bundle.py, inference/classifier.py, inference/decoding.py, inference/errors.py,
+          inference/images.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
+          pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
+          pipeline/data/labels.py, pipeline/data/latents.py, pipeline/environment.py, pipeline/mlflow_run.py,
+          pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py,
+          pipeline/training/classifier.py, pipeline/training/loop.py, pipeline/training/targets.py,
+          pipeline/training/worker.py]
     outs: [outputs/classifiers, outputs/logs/classifiers]
 
   graphs:
     desc: Export the networks to ONNX
     cmd: sh pipeline/stage.sh graphs
-    deps: [outputs/generator, outputs/prior, pipeline/stages/graphs.py]
+    deps: [outputs/generator, outputs/prior, pipeline/stages/graphs.py, inference/attribute.py,
+          inference/backends/onnx_runtime.py, inference/bundle.py, inference/classifier.py,
+          inference/decoding.py, inference/errors.py, inference/images.py, pipeline/environment.py,
+          pipeline/export.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
+          pipeline/models/denoiser.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
+          pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py]
     outs: [outputs/graphs, outputs/logs/graphs]
 
   export:
     desc: Assemble the bundle, and swap it in whole
     cmd: sh pipeline/stage.sh export
-    deps: [outputs/graphs, outputs/prior, outputs/latents, outputs/classifiers, pipeline/stages/export.py]
+    deps: [outputs/graphs, outputs/prior, outputs/latents, outputs/classifiers, pipeline/stages/export.py,
+          inference/attribute.py, inference/bundle.py, inference/classifier.py, inference/decoding.py,
+          inference/errors.py, inference/images.py, pipeline/data/latents.py, pipeline/environment.py,
+          pipeline/mlflow_run.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
+          pipeline/tracking.py]
     outs:
       - outputs/bundle:
           persist: true
@@ -77,14 +115,35 @@ stages:
     desc: Train the image model that scores the results
     cmd: sh pipeline/stage.sh judge
     params: [seed, judge]
-    deps: [outputs/images, outputs/labels, pipeline/stages/judge.py]
+    deps: [outputs/images, outputs/labels, pipeline/stages/judge.py, inference/decoding.py,
+          inference/errors.py, inference/images.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
+          pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
+          pipeline/data/labels.py, pipeline/data/split.py, pipeline/data/store.py, pipeline/environment.py,
+          pipeline/mlflow_run.py, pipeline/models/autoencoder.py, pipeline/models/judge.py,
+          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
+          pipeline/stage.py, pipeline/tracking.py, pipeline/training/batches.py, pipeline/training/judge.py,
+          pipeline/training/loop.py, pipeline/training/targets.py, pipeline/training/worker.py]
     outs: [outputs/judge, outputs/logs/judge]
 
   evaluate:
     desc: Measure composition and editing, and write the report
     cmd: sh pipeline/stage.sh evaluate
     params: [seed, evaluate]
-    deps: [outputs/bundle, outputs/judge, outputs/images, outputs/labels, pipeline/stages/evaluate.py]
+    deps: [outputs/bundle, outputs/judge, outputs/images, outputs/labels, pipeline/stages/evaluate.py,
+          inference/__init__.py, inference/attribute.py, inference/backends/__init__.py,
+          inference/backends/onnx_runtime.py, inference/branches.py, inference/bundle.py,
+          inference/classifier.py, inference/decoding.py, inference/editing.py, inference/engine.py,
+          inference/errors.py, inference/generator.py, inference/goal.py, inference/guidance.py,
+          inference/images.py, inference/intervals.py, inference/methods.py, inference/paper.py,
+          inference/photos.py, inference/prior.py, inference/query.py, inference/result.py,
+          inference/sampling.py, inference/seeds.py, inference/solver.py, inference/syntax.py,
+          pipeline/data/labels.py, pipeline/data/split.py, pipeline/data/store.py, pipeline/environment.py,
+          pipeline/evaluation/composition.py, pipeline/evaluation/distances.py, pipeline/evaluation/edits.py,
+          pipeline/evaluation/features.py, pipeline/evaluation/overview.py, pipeline/evaluation/setting.py,
+          pipeline/evaluation/terms.py, pipeline/evaluation/viewer.py, pipeline/mlflow_run.py,
+          pipeline/models/autoencoder.py, pipeline/models/judge.py, pipeline/models/saving.py,
+          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
+          pipeline/tracking.py]
     outs: [outputs/plots, outputs/report, outputs/composed.png, outputs/logs/evaluate]
     metrics: [outputs/metrics.json]
 

@@ -32,18 +32,47 @@ cluster:
   workers: auto  # training processes; auto is one per GPU, or two on CPUs
   address: null  # a running Ray cluster; with null and no RAY_ADDRESS, a private local one starts
 
+# An encoder and a StyleGAN2 synthesis network, trained together.
 generator:
   checkpoint: null
-  steps: 1000
+  steps: 3600
+  batch_size: 64            # over all workers
+  learning_rate: 0.003
+  latent_dim: 28
+  width: 16                 # channels at full size; they double at each halving,
+  max_width: 64             # up to this
+  jitter: 0.08              # how far training images are moved, stretched and tinted
+  mirror: false             # whether a mirrored image is as good as the original
+  perceptual_network: null  # a ResNet-18: a safetensors file, or a Hugging Face name such as timm/resnet18.a1_in1k
+  perceptual: 1.0           # weight of the loss in that network's features
+  adversarial: 0.0          # weight of the adversarial loss
 
+# The latent diffusion model.
 prior:
   steps: 2000
+  batch_size: 512
+  learning_rate: 0.003
+  width: 192
+  depth: 3
+  anchors: 65536  # samples of the prior kept in the bundle, from which guided sampling starts
 
+# One for each attribute: linear, or an MLP of this width where that does better on held-out images.
 classifiers:
-  steps: 300
+  steps: 1500
+  width: 160
 
+# The image model that scores the results. It guides nothing.
 judge:
-  steps: 500
+  steps: 1500
+  width: 16
+  jitter: 0.0  # stretching and tinting, for labels that they leave true; small shifts are always used
 
 evaluate:
-  steps: 20
+  queries: 6       # random three-term queries, half of them with a negation
+  samples: 150     # images for each query, method and scale
+  rarest: 0.005    # a query must hold for this share of the prior, so that the oracle can find enough
+  edits: 100       # held-out images to edit
+  sequence: null   # the attributes to edit in turn; with null, three, continuous ones first
+  ddim_steps: 50   # for lcg-diffusion
+  features: judge  # for distances and recall: judge, dinov2 or an .onnx file
+  identity: judge  # for identity distance: the same choices

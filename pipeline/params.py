@@ -74,42 +74,46 @@ class ClusterParams(Section):
 
 class GeneratorParams(Section):
     checkpoint: None = None
-    steps: PositiveInt = 4000
+    steps: PositiveInt = 3600
     batch_size: int = Field(64, ge=2)
-    learning_rate: float = Field(0.004, gt=0)
-    latent_dim: int = Field(32, ge=2, le=1024)
+    learning_rate: float = Field(0.003, gt=0)
+    latent_dim: int = Field(28, ge=2, le=1024)
     width: PositiveInt = 16
     max_width: PositiveInt = 64
-    jitter: float = Field(0.06, ge=0, le=0.5)
+    jitter: float = Field(0.08, ge=0, le=0.5)
     mirror: bool = False
     perceptual_network: str | None = None
-    perceptual: float = Field(0.3, ge=0)
+    perceptual: float = Field(1.0, ge=0)
     adversarial: float = Field(0.0, ge=0)
 
 
 class PriorParams(Section):
-    steps: PositiveInt = 2500
+    steps: PositiveInt = 2000
     batch_size: int = Field(512, ge=2)
     learning_rate: float = Field(0.003, gt=0)
     width: PositiveInt = 192
     depth: PositiveInt = 3
+    anchors: int = Field(65536, ge=256, le=2**20)
 
 
 class ClassifierParams(Section):
-    steps: PositiveInt = 600
-    width: PositiveInt = 128
+    steps: PositiveInt = 1500
+    width: PositiveInt = 160
 
 
 class JudgeParams(Section):
-    steps: PositiveInt = 1000
-    width: PositiveInt = 24
+    steps: PositiveInt = 1500
+    width: PositiveInt = 16
     jitter: float = Field(0.0, ge=0, le=0.5)
 
 
 class EvaluateParams(Section):
     queries: PositiveInt = 6
-    samples: int = Field(200, ge=8)
+    samples: int = Field(150, ge=8)
+    rarest: float = Field(0.005, ge=0.0005, lt=1)
     edits: int = Field(100, ge=8)
+    sequence: tuple[str, ...] | None = None
+    ddim_steps: int = Field(50, ge=2, le=1000)
     features: str = "judge"
     identity: str = "judge"
 

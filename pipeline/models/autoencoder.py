@@ -26,7 +26,7 @@ def widths_for(size: int, finest: int, widest: int) -> list[int]:
 
 class Residual(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
-        return x + super().forward(x)  # type: ignore[no-any-return, no-untyped-call]
+        return x + super().forward(x)
 
 
 def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Conv2d:

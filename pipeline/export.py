@@ -1,0 +1,56 @@
+"""PyTorch networks to ONNX graphs that are checked against them."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from inference.backends.onnx_runtime import Session
+from inference.classifier import Floats
+from inference.errors import BundleError
+
+BATCH_SIZES = (1, 2, 5)
+TOLERANCE = 1e-3
+
+
+def to_onnx(
+    name: str, network: nn.Module, batched: Sequence[Tensor], fixed: Sequence[Tensor] = ()
+) -> tuple[bytes, dict[str, Floats]]:
+    """The graph, and its probe: one row of the inputs, with PyTorch's output.
+
+    The network takes `batched`, which have at least five rows and any number in the graph, then `fixed`.
+    """
+    network = network.eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    for noisy in ("torch.onnx", "onnxscript"):
+        logging.getLogger(noisy).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            network,
+            (*(x[:2].contiguous() for x in batched), *fixed),
+            dynamic_shapes=(*({0: "batch"} for _ in batched), *(None for _ in fixed)),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    # The exporter notes where each operator came from, with the absolute path of the source file.
+    graph = model.graph
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer]
+    for part in parts:
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+    data: bytes = model.SerializeToString()
+
+    session = Session(name, data, torch.get_num_threads())
+    for size in reversed(BATCH_SIZES):
+        inputs = [*(x[:size].contiguous() for x in batched), *fixed]
+        with torch.inference_mode():
+            expected = network(*inputs).contiguous().numpy()
+        error = np.abs(session(*(x.numpy() for x in inputs)) - expected).max() / max(1, np.abs(expected).max())
+        if not error <= TOLERANCE:
+            raise BundleError(f"{name} differs from its PyTorch network by {error:.2g} on a batch of {size}.")
+    return data, {f"{name}.output": expected} | {f"{name}.input{i}": x.numpy() for i, x in enumerate(inputs)}

@@ -1,0 +1,81 @@
+"""The one loop that trains every network."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from inference.errors import InputError
+from pipeline.training.worker import Worker
+
+Model = TypeVar("Model", bound=nn.Module)
+REPORTS = 50
+
+
+def _orthogonal(update: Tensor) -> Tensor:
+    """The update with its singular values brought near 1 by Newton–Schulz steps, as in Muon (Jordan et al., 2024)."""
+    x = update.flatten(1)
+    tall = x.shape[0] > x.shape[1]
+    x = x.T if tall else x
+    x = x / (x.norm() + 1e-12)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return (x.T if tall else x).reshape(update.shape)
+
+
+def _is_matrix(parameter: Tensor) -> bool:
+    return parameter.ndim > 1 and min(len(parameter), parameter[0].numel()) >= 16
+
+
+def optimise(
+    worker: Worker,
+    model: Model,
+    losses: Callable[[], dict[str, Tensor]],
+    *,
+    steps: int,
+    learning_rate: float,
+    weight_decay: float = 0.0,
+    momentum: float = 0.9,
+) -> Iterator[tuple[int, Model, dict[str, float]]]:
+    """Minimise the sum of `losses()`. Now and then, and at the end, yields (step, averaged model, mean losses).
+
+    Weight matrices take orthogonalised steps, which reach a given loss in far fewer steps than Adam; the rest use Adam.
+    """
+    parameters = [p for p in model.parameters() if p.requires_grad]
+    matrices = {p: torch.zeros_like(p) for p in parameters if _is_matrix(p)}
+    adam = torch.optim.Adam([p for p in parameters if p not in matrices], betas=(momentum, 0.99), fused=True)
+    averaged = copy.deepcopy(model).eval().requires_grad_(False)
+    sums: dict[str, Tensor] = {}
+    reported = 0
+    for step in range(1, steps + 1):
+        rate = learning_rate * min(step / (0.02 * steps + 1), 1.0, 1.5 * (1 - (step - 1) / steps))
+        model.zero_grad()
+        terms = losses()
+        torch.stack(list(terms.values())).sum().backward()
+        worker.average(p.grad for p in parameters if p.grad is not None)
+        adam.param_groups[0]["lr"] = rate
+        adam.step()
+        with torch.no_grad(), worker.autocast():
+            for matrix, velocity in matrices.items():
+                if matrix.grad is None:
+                    continue
+                velocity.lerp_(matrix.grad, 1 - momentum)
+                update = _orthogonal(matrix.grad.lerp(velocity, momentum))
+                # This factor gives the step the size of a typical Adam step, so that one rate serves both.
+                size = 0.2 * math.sqrt(max(len(matrix), matrix[0].numel()))
+                matrix.mul_(1 - rate * weight_decay).add_(update, alpha=-rate * size)
+            torch._foreach_lerp_(list(averaged.parameters()), list(model.parameters()), min(1.0, 30 / step))
+            for kept, current in zip(averaged.buffers(), model.buffers(), strict=True):
+                kept.copy_(current)
+        sums = {name: sums.get(name, 0) + value.detach() for name, value in terms.items()}
+        if step == steps or step % math.ceil(steps / REPORTS) == 0:
+            worker.average(sums.values())
+            means = {name: total.item() / (step - reported) for name, total in sums.items()}
+            if not math.isfinite(sum(means.values())):
+                raise InputError(f"Training diverged by step {step}: the losses are {means}. Lower the learning rate.")
+            yield step, averaged, means
+            sums, reported = {}, step
