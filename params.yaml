@@ -43,6 +43,7 @@ generator:
   max_width: 64             # up to this
   jitter: 0.08              # how far training images are moved, stretched and tinted
   mirror: false             # whether a mirrored image is as good as the original
+  focus: 0.0                # above 0, errors count for more in the middle of the picture
   perceptual_network: null  # a ResNet-18: a safetensors file, or a Hugging Face name such as timm/resnet18.a1_in1k
   perceptual: 1.0           # weight of the loss in that network's features
   adversarial: 0.0          # weight of the adversarial loss

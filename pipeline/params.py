@@ -82,6 +82,7 @@ class GeneratorParams(Section):
     max_width: PositiveInt = 64
     jitter: float = Field(0.08, ge=0, le=0.5)
     mirror: bool = False
+    focus: float = Field(0.0, ge=0, le=10)
     perceptual_network: str | None = None
     perceptual: float = Field(1.0, ge=0)
     adversarial: float = Field(0.0, ge=0)

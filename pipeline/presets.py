@@ -15,7 +15,28 @@ class Preset:
 
 
 SMALL = Preset("small greyscale, 32 px", size=32, minutes=6)
-PHOTOS = Preset("photos, 64 px", size=64, minutes=40)
+PHOTOS = Preset(
+    "photos, 64 px",
+    size=64,
+    minutes=25,
+    params={
+        "generator.steps": 7500,
+        "generator.batch_size": 32,
+        "generator.latent_dim": 128,
+        "generator.max_width": 128,
+        "generator.jitter": 0.04,
+        "generator.mirror": True,
+        "generator.focus": 1.5,
+        "generator.perceptual_network": "timm/resnet18.a1_in1k",
+        "generator.adversarial": 0.1,
+        "prior.steps": 1500,
+        "prior.width": 256,
+        "classifiers.steps": 500,
+        "judge.jitter": 0.06,
+        "evaluate.samples": 100,
+        "evaluate.edits": 60,
+    },
+)
 
 # The part of a run that does not depend on the size of the images.
 FIXED_MINUTES = 3

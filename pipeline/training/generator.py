@@ -14,13 +14,26 @@ from pipeline.training.batches import Shards, batches, jitter
 from pipeline.training.loop import optimise
 from pipeline.training.worker import Worker
 
-LATENT_NOISE = 0.12
+LATENT_NOISE = 0.15
 LATENT_PENALTY = 0.01
 ADVERSARY_STARTS = 0.2  # share of the steps; a critic teaches little while the pictures are still blobs
 
 
 def _unit(features: Tensor) -> Tensor:
     return features * torch.rsqrt(features.square().mean(1, keepdim=True) + 1e-4)
+
+
+def _centred(errors: Tensor, focus: float) -> Tensor:
+    """The mean of [N, C, H, W], weighted toward the middle, so that the latent is spent on the subject."""
+    line = torch.exp(-focus * torch.linspace(-1, 1, errors.shape[2], device=errors.device) ** 2)
+    return (errors.mean((0, 1), dtype=torch.float32) * torch.outer(line, line)).sum() / line.sum() ** 2
+
+
+def _blends(latents: Tensor) -> Tensor:
+    """A quarter as many latents, as spread out but of no real image. The prior draws such, so the critic sees them."""
+    count = len(latents) // 4
+    first, second = latents[:count], latents[count : 2 * count]
+    return (first + second) / 2**0.5 + (1 - 2**0.5) * latents.mean(0)
 
 
 def _adversarial(critic: Critic, real: list[Tensor], fake: list[Tensor], weight: float) -> dict[str, Tensor]:
@@ -60,17 +73,21 @@ def train_generator(
         with worker.autocast():
             # Noise, with a penalty that stops the latents outgrowing it, makes nearby latents decode alike.
             latents = generator.encoder(real[0]).float()
-            fake = [generator.synthesis(latents + LATENT_NOISE * noise)]
+            noisy, count = latents + LATENT_NOISE * noise, len(latents)
+            contested = params.adversarial > 0 and step >= ADVERSARY_STARTS * params.steps
+            fake = [generator.synthesis(torch.cat([noisy, _blends(noisy.detach())]) if contested else noisy)]
             terms = {
-                "pixel": F.smooth_l1_loss(fake[0], real[0], beta=0.2),
+                "pixel": _centred(F.smooth_l1_loss(fake[0][:count], real[0], reduction="none", beta=0.2), params.focus),
                 "latent": LATENT_PENALTY * latents.square().mean(),
             }
             if resnet:
                 real += [_unit(x) for x in features(real[0])[1:]]
                 fake += [_unit(x) for x in features(fake[0])[1:]]
-                distances = [F.mse_loss(a, b) for a, b in zip(fake[1:], real[1:], strict=True)]
+                distances = [
+                    _centred((a[:count] - b).square(), params.focus) for a, b in zip(fake[1:], real[1:], strict=True)
+                ]
                 terms["perceptual"] = params.perceptual * torch.stack(distances).mean()
-            if params.adversarial and step >= ADVERSARY_STARTS * params.steps:
+            if contested:
                 terms |= _adversarial(critic, real, fake, params.adversarial)
         return terms
 
