@@ -91,11 +91,12 @@ stages:
     desc: Export the networks to ONNX
     cmd: sh pipeline/stage.sh graphs
     deps: [outputs/generator, outputs/prior, pipeline/stages/graphs.py, inference/attribute.py,
-          inference/backends/onnx_runtime.py, inference/bundle.py, inference/classifier.py,
-          inference/decoding.py, inference/errors.py, inference/images.py, pipeline/environment.py,
-          pipeline/export.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
-          pipeline/models/denoiser.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
-          pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py]
+          inference/backends/half.py, inference/backends/job.py, inference/backends/onnx_runtime.py,
+          inference/bundle.py, inference/classifier.py, inference/decoding.py, inference/errors.py,
+          inference/images.py, pipeline/environment.py, pipeline/export.py, pipeline/mlflow_run.py,
+          pipeline/models/autoencoder.py, pipeline/models/denoiser.py, pipeline/models/saving.py,
+          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
+          pipeline/tracking.py]
     outs: [outputs/graphs, outputs/logs/graphs]
 
   export:
@@ -131,19 +132,21 @@ stages:
     params: [seed, evaluate]
     deps: [outputs/bundle, outputs/judge, outputs/images, outputs/labels, pipeline/stages/evaluate.py,
           inference/__init__.py, inference/attribute.py, inference/backends/__init__.py,
-          inference/backends/onnx_runtime.py, inference/branches.py, inference/bundle.py,
-          inference/classifier.py, inference/decoding.py, inference/editing.py, inference/engine.py,
-          inference/errors.py, inference/generator.py, inference/goal.py, inference/guidance.py,
-          inference/images.py, inference/intervals.py, inference/methods.py, inference/paper.py,
-          inference/photos.py, inference/prior.py, inference/query.py, inference/result.py,
-          inference/sampling.py, inference/seeds.py, inference/solver.py, inference/syntax.py,
-          pipeline/data/labels.py, pipeline/data/split.py, pipeline/data/store.py, pipeline/environment.py,
-          pipeline/evaluation/composition.py, pipeline/evaluation/distances.py, pipeline/evaluation/edits.py,
-          pipeline/evaluation/features.py, pipeline/evaluation/overview.py, pipeline/evaluation/setting.py,
-          pipeline/evaluation/terms.py, pipeline/evaluation/viewer.py, pipeline/mlflow_run.py,
-          pipeline/models/autoencoder.py, pipeline/models/judge.py, pipeline/models/saving.py,
-          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
-          pipeline/tracking.py]
+          inference/backends/cache.py, inference/backends/choice.py, inference/backends/cuda.py,
+          inference/backends/half.py, inference/backends/job.py, inference/backends/onnx_runtime.py,
+          inference/backends/open_vino.py, inference/backends/tensor_rt.py, inference/branches.py,
+          inference/bundle.py, inference/classifier.py, inference/decoding.py, inference/editing.py,
+          inference/engine.py, inference/errors.py, inference/generator.py, inference/goal.py,
+          inference/guidance.py, inference/images.py, inference/intervals.py, inference/lazy.py,
+          inference/methods.py, inference/paper.py, inference/photos.py, inference/prior.py,
+          inference/query.py, inference/result.py, inference/sampling.py, inference/seeds.py,
+          inference/solver.py, inference/syntax.py, pipeline/data/labels.py, pipeline/data/split.py,
+          pipeline/data/store.py, pipeline/environment.py, pipeline/evaluation/composition.py,
+          pipeline/evaluation/distances.py, pipeline/evaluation/edits.py, pipeline/evaluation/features.py,
+          pipeline/evaluation/overview.py, pipeline/evaluation/setting.py, pipeline/evaluation/terms.py,
+          pipeline/evaluation/viewer.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
+          pipeline/models/judge.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
+          pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py]
     outs: [outputs/plots, outputs/report, outputs/composed.png, outputs/logs/evaluate]
     metrics: [outputs/metrics.json]
 

@@ -1,0 +1,70 @@
+"""OpenVINO on CPUs, in bfloat16 where they have it."""
+
+import sys
+import threading
+from functools import cache as once
+from typing import Any
+
+import numpy as np
+
+from inference.backends import cache
+from inference.backends.job import Absent, Array, Backend, Job
+from inference.classifier import Floats
+
+TYPES = {"bfloat16": "bf16", "float32": "f32"}
+
+
+@once
+def runtime() -> tuple[Any, Any]:
+    """The module and a Core. Importing it reports to Intel, unless its telemetry package cannot be imported."""
+    hidden = sys.modules.setdefault("openvino_telemetry", None) is None  # type: ignore[arg-type]
+    try:
+        import openvino
+    except ImportError as error:
+        raise Absent(f"{error}; install latent-guidance[openvino]") from error
+    finally:
+        if hidden:
+            sys.modules.pop("openvino_telemetry", None)
+    return openvino, openvino.Core()
+
+
+class Compiled:
+    """Runs one image at a time, so that shapes are static and no image depends on its batch."""
+
+    def __init__(self, job: Job, device: str, precision: str) -> None:
+        ov, core = runtime()
+        config = {
+            "INFERENCE_PRECISION_HINT": TYPES[precision],
+            "INFERENCE_NUM_THREADS": job.threads,
+            "PERFORMANCE_HINT": "LATENCY",
+            "ENABLE_CPU_PINNING": False,  # every process would choose the same cores
+        }
+        cpu = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+        entry = cache.entry("openvino", ov.__version__, cpu, precision, job.checksum)
+        self._stored = cache.read(entry)  # the compiled graph reads its weights from here
+        if self._stored is None:
+            model = core.read_model(job.model)
+            model.reshape({index: list(x.shape) for index, x in enumerate(job.probe.inputs)})
+            self._model = core.compile_model(model, "CPU", config)
+            cache.write(entry, self._model.export_model().getbuffer())
+        else:
+            blob = ov.Tensor(np.frombuffer(self._stored, np.uint8), shared_memory=True)
+            self._model = core.import_model(blob, "CPU", config)
+        self._shape = job.probe.output.shape[1:]
+        self._request = self._model.create_infer_request()
+        self._turn = threading.Lock()  # one run already uses every core
+
+    def __call__(self, *inputs: Array) -> Floats:
+        output = np.empty((len(inputs[0]), *self._shape), np.float32)
+        for row in range(len(output)):
+            with self._turn:
+                output[row] = self._request.infer([x[row : row + 1] for x in inputs], share_outputs=True)[0][0]
+        return output
+
+
+def _precisions(device: str) -> tuple[str, ...]:
+    _, core = runtime()
+    return tuple(TYPES) if "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES") else ("float32",)
+
+
+BACKEND = Backend("openvino", ("cpu",), _precisions, Compiled)
