@@ -1,10 +1,10 @@
 """What a bundle knows of one attribute."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 from scipy.special import softmax
 
 from inference.classifier import Floats
@@ -28,6 +28,17 @@ class Attribute(BaseModel):
     score: float  # on held-out images
     constant_score: float  # of always giving the same answer
     usable: bool  # whether it beat that constant by more than chance
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if self.kind == "continuous":
+            fits = bool(self.range and self.range[0] <= self.range[1]) and not self.classes
+            fits = fits and all(x is not None and x >= 0 for x in (self.deviation, self.tolerance))
+        else:
+            fits = self.range is None and (len(self.classes) == 2 if self.kind == "binary" else bool(self.classes))
+        if not fits or len(self.margins) != max(1, len(self.classes)):
+            raise ValueError(f"the classes, range, tolerance or margins of {self.name!r} do not fit a {self.kind} one")
+        return self
 
     def read(self, outputs: Floats) -> NDArray[Any]:
         """A classifier's outputs [N, K] as probabilities of yes, class names or values."""

@@ -1,6 +1,7 @@
 """Which bounds each image should meet, when a goal offers a choice."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,11 +20,14 @@ class Target:
     interval: NDArray[np.intp]  # [N]: the index of the nearest of its intervals
 
 
-def nearest_branch(goal: Goal, images: Readings, witnesses: Readings, *, strict: bool) -> list[Target]:
+def nearest_branch(
+    goal: Goal, images: Readings, witnesses: Readings, *, strict: bool, fixed: Collection[str] = ()
+) -> list[Target]:
     """For each image, the alternatives that it is closest to meeting.
 
     Alternatives can exclude each other, so the choice must be one that some witness, a latent that meets the goal,
     meets too. Unless `strict`, that is only asked of attributes that the goal names more than once.
+    The `fixed` attributes cannot move: they get no target, and their bounds are open only to images that meet them.
     """
     mentions = Counter(bound.attribute.name for bound in bounds(goal))
     shape = len(images.latents), len(witnesses.latents)
@@ -38,6 +42,8 @@ def nearest_branch(goal: Goal, images: Readings, witnesses: Readings, *, strict:
             nearest[node] = gaps.argmin(1)
             slope = images.classifiers[name].score(images.latents, node.classes)[1]
             distance = gaps.min(1) ** 2 / (np.square(slope).sum(1) + 1e-12)
+            if name in fixed:
+                distance = np.where(images.meet(node), 0, np.inf)
             shown = witnesses.meet(node) | (not strict and mentions[name] == 1)
             costs[node] = np.where(shown, distance[:, None], np.inf)
         elif node.either:
@@ -50,7 +56,7 @@ def nearest_branch(goal: Goal, images: Readings, witnesses: Readings, *, strict:
 
     def follow(node: Goal, wanted: Mask) -> list[Target]:
         if isinstance(node, Bound):
-            return [Target(node, wanted, nearest[node])] if wanted.any() else []
+            return [Target(node, wanted, nearest[node])] if wanted.any() and node.attribute.name not in fixed else []
         best = np.argmin([costs[part][witness] for part in node.parts], 0) if node.either else None
         masks = (wanted if best is None else wanted & (best == index) for index in range(len(node.parts)))
         return [target for part, mask in zip(node.parts, masks, strict=True) for target in follow(part, mask)]

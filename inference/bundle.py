@@ -41,7 +41,7 @@ class GeneratorInfo(BaseModel):
 class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    format: int = FORMAT
+    format: PositiveInt = FORMAT
     generator: GeneratorInfo
     attributes: tuple[Attribute, ...] = ()
     mlflow_run: str | None = None
@@ -83,6 +83,11 @@ class Bundle:
         except (KeyError, ValueError, OSError, EOFError, TypeError, zipfile.BadZipFile) as error:
             raise BundleError(f"The bundle's {name} is damaged: cannot read {key} ({error}).") from error
 
+    def require_shape(self, name: str, found: tuple[int, ...], expected: tuple[int, ...]) -> None:
+        """The manifest has no checksum of its own, so it is compared with the files that do."""
+        if found != expected:
+            raise BundleError(f"The bundle's {MANIFEST} is damaged: it expects {expected} of {name}, not {found}.")
+
     def unpack(self, name: str, group: str, kind: type[T]) -> T:
         """The inverse of `pack` for one dataclass."""
         return kind(**{f.name: self.array(name, f"{group}.{f.name}") for f in fields(kind)})  # type: ignore[arg-type]
@@ -98,6 +103,8 @@ class Bundle:
 
     def write(self, folder: Path) -> None:
         """Replace `folder` whole, or leave it as it was."""
+        folder = folder.resolve()
+        self._require_replaceable(folder)
         checksums = {name: hashlib.sha256(data).hexdigest() for name, data in sorted(self.contents.items())}
         manifest = self.manifest.model_copy(update={"files": checksums}).model_dump_json(indent=1).encode()
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -114,6 +121,16 @@ class Bundle:
             if old.exists() and not folder.exists():
                 old.rename(folder)
             shutil.rmtree(staging)
+
+    def _require_replaceable(self, folder: Path) -> None:
+        """Only a bundle, or what is left of one, may be overwritten."""
+        own = {MANIFEST, *(name.partition("/")[0] for name in self.contents)}
+        if not folder.exists() or (folder.is_dir() and all(path.name in own for path in folder.iterdir())):
+            return
+        try:
+            _parse(folder / MANIFEST, _bytes(folder / MANIFEST))
+        except BundleError as error:
+            raise BundleError(f"{folder} is not a bundle, and would be lost. Move it, or give another name.") from error
 
 
 def _bytes(path: Path) -> bytes:

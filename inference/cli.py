@@ -4,8 +4,7 @@ import argparse
 import itertools
 import json
 import sys
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import entry_points, version
 from pathlib import Path
 from typing import Any
@@ -14,59 +13,93 @@ from inference import seeds
 from inference.engine import Engine
 from inference.errors import InputError, LatentGuidanceError
 from inference.methods import COMPOSERS, EDITORS
-from inference.result import Result, save_folder
+from inference.result import Result, destination, save_folder
 
 # Images made and written at a time, in bytes, so that any number of them fits in memory.
 CHUNK_BYTES = 16 << 20
+SCALE_HELP = "higher is surer and less varied; a number, or one an attribute as in smile=2,age=0.5"
 OUTPUT_HELP = "x.png for one picture of them all, x.npz to edit further, or a new folder for files and a table"
+
+
+class _Command(argparse.ArgumentParser):
+    """Lets options stand anywhere among a command's arguments, as in `compose BUNDLE -n 4 QUERY`."""
+
+    _mixing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._mixing or self._subparsers or "--" in args:  # argparse's intermixed parser calls back, and drops `--`
+            return super().parse_known_args(args, namespace)
+        self._mixing = True
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._mixing = False
 
 
 def _engine(args: argparse.Namespace) -> Engine:
     return Engine(args.bundle, backend=args.backend, device=args.device, precision=args.precision, threads=args.threads)
 
 
-def _chunks(engine: Engine, items: Iterable[Any], output: Path) -> Iterable[list[Any]]:
+def _chunks(engine: Engine, items: Iterable[Any], is_folder: bool) -> Iterable[list[Any]]:
     """All at once for one file, and a bounded number at a time for a folder."""
     picture = engine.manifest.generator.preprocessing
-    size = min(2048, max(1, CHUNK_BYTES // (picture.size**2 * picture.channels))) if _is_folder(output) else None
+    size = min(2048, max(1, CHUNK_BYTES // (picture.size**2 * picture.channels))) if is_folder else None
     rest = iter(items)
     return iter(lambda: list(itertools.islice(rest, size)), [])
 
 
-def _is_folder(output: Path) -> bool:
-    return not output.suffix or output.is_dir()
+def _scale(text: str) -> float | dict[str, float]:
+    try:
+        if "=" not in text:
+            return float(text)
+        return {name: float(value) for name, value in (pair.rsplit("=", 1) for pair in text.split(","))}
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a number nor a list such as smile=2,age=0.5") from None
 
 
-def _save(results: Iterable[Result], output: Path, names: Iterable[str] | None = None) -> None:
-    print(save_folder(results, output, names) if _is_folder(output) else next(iter(results)).save(output))
+def _options(args: argparse.Namespace, *more: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("method", "guidance_scale", "num_inference_steps", "check", *more)}
+
+
+def _stems(paths: Iterable[Path]) -> Iterator[str]:
+    """Each file's own name, numbered where an earlier one has it, even on a disk that ignores case."""
+    numbers: dict[str, int] = {}
+    for path in paths:
+        stem, key = path.stem, path.stem.casefold()
+        while stem.casefold() in numbers:
+            numbers[key] += 1
+            stem = f"{path.stem}.{numbers[key]}"
+        numbers[stem.casefold()] = 1
+        yield stem
 
 
 def _compose(args: argparse.Namespace) -> None:
-    engine = _engine(args)
-    options = {"method": args.method, "guidance_scale": args.guidance_scale, "num_inference_steps": args.steps}
-    chosen = itertools.islice(seeds.stream(args.seed), seeds.count(args.num_images))
-    _save(
-        (engine.compose(args.query, seed=part, **options) for part in _chunks(engine, chosen, args.output)), args.output
-    )
+    output, is_folder = destination(args.output)
+    engine, first = _engine(args), next(seeds.stream(args.seed))
+    chosen = itertools.islice(seeds.stream(first), seeds.count(args.num_images))
+    results = (engine.compose(args.query, seed=part, **_options(args)) for part in _chunks(engine, chosen, is_folder))
+    print(save_folder(results, output) if is_folder else next(results).save(output))
+    if args.seed is None:
+        print(f"--seed {first} gives these again.", file=sys.stderr)
 
 
 def _edit(args: argparse.Namespace) -> None:
+    output, is_folder = destination(args.output)
+    if output.exists() and any(path.exists() and path.samefile(output) for path in args.images):
+        raise InputError(f"The output {output} is one of the inputs. Give another name, so that it is not lost.")
     engine = _engine(args)
-    if args.output.exists() and any(path.exists() and path.samefile(args.output) for path in args.images):
-        raise InputError(f"The output {args.output} is one of the inputs. Give another name, so that it is not lost.")
-    options = {name: getattr(args, name) for name in ("strength", "method", "guidance_scale", "pull", "seed")}
-    options |= {"keep": [name for names in args.keep for name in names.split(",")], "num_inference_steps": args.steps}
+    options = _options(args, "strength", "pull")
+    options["keep"] = [name for names in args.keep for name in names.split(",")]
     if any(path.suffix.lower() == ".npz" for path in args.images):
         if len(args.images) > 1:
             raise InputError("Give a saved .npz result alone, without other images.")
-        return _save([engine.edit(Result.load(args.images[0]), args.query, **options)], args.output)
-    uses = Counter(path.stem.casefold() for path in args.images)
-    names = (p.stem if uses[p.stem.casefold()] == 1 else f"{p.stem}.{i}" for i, p in enumerate(args.images))
-    _save(
-        (engine.edit(part, args.query, **options) for part in _chunks(engine, args.images, args.output)),
-        args.output,
-        names,
+        return print(engine.edit(Result.load(args.images[0]), args.query, seed=args.seed, **options).save(args.output))
+    chosen = itertools.repeat(0) if args.seed is None else seeds.stream(args.seed)
+    results = (
+        engine.edit(part, args.query, seed=list(itertools.islice(chosen, len(part))), **options)
+        for part in _chunks(engine, args.images, is_folder)
     )
+    print(save_folder(results, output, _stems(args.images)) if is_folder else next(results).save(output))
 
 
 def _info(args: argparse.Namespace) -> None:
@@ -76,7 +109,8 @@ def _info(args: argparse.Namespace) -> None:
     generator = engine.manifest.generator
     size, colour = generator.preprocessing.size, "colour" if generator.preprocessing.channels == 3 else "greyscale"
     print(f"{size}x{size} {colour} images from {generator.latent_dim}-dimensional latents")
-    print(f"MLflow run: {engine.manifest.mlflow_run}")
+    if engine.manifest.mlflow_run:
+        print(f"MLflow run: {engine.manifest.mlflow_run}")
     width = max(map(len, engine.attributes), default=0)
     for name, attribute in engine.attributes.items():
         values = ", ".join(attribute.classes)
@@ -90,18 +124,19 @@ def _info(args: argparse.Namespace) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="lcg", description="Compose and edit images to order.")
     parser.add_argument("--version", action="version", version=version("latent-guidance"))
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Command)
 
     def command(name: str, summary: str, run: Any, known: Sequence[str] = ()) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
         sub.set_defaults(run=run)
         sub.add_argument("bundle", metavar="BUNDLE", help="a trained model, such as outputs/bundle")
         if known:
-            sub.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help=OUTPUT_HELP)
+            sub.add_argument("-o", "--output", required=True, metavar="OUT", help=OUTPUT_HELP)
             sub.add_argument("--seed", type=int, help="the same seed gives the same images")
             sub.add_argument("--method", choices=known, default=known[0], help="default: %(default)s")
-            sub.add_argument("--guidance-scale", type=float, default=1.0, help="higher is surer and less varied")
-            sub.add_argument("--steps", type=int, help="sampling steps; default: the method's own")
+            sub.add_argument("--guidance-scale", type=_scale, default=1.0, metavar="X", help=SCALE_HELP)
+            sub.add_argument("--steps", type=int, dest="num_inference_steps", metavar="N", help="sampling steps")
+            sub.add_argument("--no-check", action="store_false", dest="check", help="keep first tries, right or wrong")
         runtime = sub.add_argument_group("runtime")
         for option in ("--backend", "--device", "--precision"):
             runtime.add_argument(option, default="auto", help="default: auto")
@@ -117,7 +152,7 @@ def _parser() -> argparse.ArgumentParser:
     edit.add_argument("query", metavar="QUERY", help="such as 'glasses'")
     edit.add_argument("--keep", action="append", default=[], metavar="A,B", help="attributes to hold exactly")
     edit.add_argument("--strength", type=float, default=1.0, help="0 changes nothing, 1 is plain, 2 exaggerates")
-    edit.add_argument("--pull", type=float, help="the paper's γ, toward the original")
+    edit.add_argument("--pull", type=float, help="the paper's gamma, toward the original")
 
     command("info", "describe a bundle and its attributes", _info).add_argument(
         "--json", action="store_true", help="print JSON"

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from types import MappingProxyType
@@ -16,7 +18,8 @@ from inference import backends, methods, photos, seeds
 from inference.attribute import Attribute
 from inference.bundle import DENOISER, PRIOR, Bundle, attribute_file
 from inference.classifier import Classifier, Floats, Mask
-from inference.errors import InputError, UnsatisfiableError
+from inference.decoding import is_single
+from inference.errors import BundleError, InputError, UnsatisfiableError
 from inference.generator import Generator
 from inference.goal import Readings
 from inference.images import Pixels, Source
@@ -46,6 +49,8 @@ class Engine:
         precision: str = "auto",
         threads: int | None = None,
     ) -> None:
+        if not isinstance(source, str | os.PathLike):
+            raise BundleError(f"A bundle is given by its folder, such as 'outputs/bundle', not by {source!r:.60}.")
         options = {"backend": backend, "device": device, "precision": precision, "threads": threads}
         self.__setstate__((Bundle.read(Path(source).expanduser()), options))
 
@@ -62,6 +67,7 @@ class Engine:
 
         network = backends.load(DENOISER, bundle[DENOISER], **options)
         space = self._space = bundle.unpack(PRIOR, "space", Space)
+        bundle.require_shape(PRIOR, space.origin.shape, (self.manifest.generator.latent_dim,))
         anchors = bundle.array(PRIOR, "anchors").astype(np.float32)
         prior = Prior(space, lambda x, sigma: network(x, np.full((1, 1), sigma, np.float32)), anchors)
         best, linear = (
@@ -71,6 +77,8 @@ class Engine:
             }
             for group in ("best", "linear")
         )
+        for name, attribute in self.attributes.items():
+            bundle.require_shape(attribute_file(name), best[name].bias.shape, (len(attribute.margins),))
         self._model = Model(prior, self.attributes, best, linear)
         self._requests = lru_cache(128)(partial(_prepare, self._model))
 
@@ -89,10 +97,7 @@ class Engine:
     ) -> Result:
         """New images that meet the query. `progress(done, total)` is called after each batch."""
         request = self._request(query, method, methods.COMPOSERS, guidance_scale, num_inference_steps)
-        count = len(seed) if isinstance(seed, list | tuple | range) else seeds.count(num_images)
-        if count * np.prod(self._generator.shape) > MAX_RESULT_BYTES:
-            raise InputError(f"{count:,} images would take over 16 GB. Ask for them in parts, as `lcg compose` does.")
-        chosen = seeds.expand(seed, num_images)
+        chosen = self._seeds(seed, num_images, math.prod(self._generator.shape))
         latents = np.empty((len(chosen), self.manifest.generator.latent_dim), np.float32)
         images = np.empty((len(chosen), *self._generator.shape), np.uint8)
         for rows in _batches(len(chosen), batch_size, progress):
@@ -115,9 +120,11 @@ class Engine:
     ) -> Floats:
         """The latents [N, D] that `compose` would decode."""
         request = self._request(query, method, methods.COMPOSERS, guidance_scale, num_inference_steps)
-        chosen = seeds.expand(seed, num_images)
-        parts = [request.sample(chosen[rows], check) for rows in _batches(len(chosen), batch_size, progress)]
-        return self._space.to_latents(np.concatenate(parts))
+        chosen = self._seeds(seed, num_images, 0)
+        latents = np.empty((len(chosen), self.manifest.generator.latent_dim), np.float32)
+        for rows in _batches(len(chosen), batch_size, progress):
+            latents[rows] = self._space.to_latents(request.sample(chosen[rows], check))
+        return latents
 
     def satisfies(self, latents: ArrayLike, query: QueryLike, *, guidance_scale: GuidanceScale = 1.0) -> Mask:
         """Which latents meet the query according to the classifiers, margins included."""
@@ -147,15 +154,14 @@ class Engine:
         request = self._request(query, method, methods.EDITORS, guidance_scale, num_inference_steps)
         strength = methods.number("strength", strength, high=10)
         pull = pull if pull is None else methods.number("pull", pull, low=0.001)
-        kept = {
-            methods.attribute_name(self._model, name, "keep")
-            for name in ([keep] if isinstance(keep, str) else keep or ())
-        }
-        before = self._own(source) if isinstance(source, Result) else self._from_photos(source, check)
-        chosen = before.seeds if seed is None else seeds.expand(seed, len(before))
+        if pull is not None and method not in methods.PULLS:
+            raise InputError(f"{method} takes no pull, which is for {', '.join(methods.PULLS)}. Use strength.")
+        kept = methods.kept_names(self._model, keep)
+        before, names = self._to_edit(source, check)
+        chosen = list(before.seeds) if seed is None else seeds.expand(seed, len(before))
         if len(chosen) != len(before):
             raise InputError(f"There are {len(chosen)} seeds for {len(before)} images.")
-        exact = kept | (set(before.edited) & set(self.attributes)) - request.named
+        exact = kept | ((set(before.edited) & set(self.attributes)) - request.named)
         how = methods.Edit(exact, strength, pull, check)
 
         latents, images = before.latents.copy(), before.images.copy()
@@ -164,8 +170,12 @@ class Engine:
             edited, failed = request.edit(u, chosen[rows], how)
             if failed.any():
                 holding = f" while holding {', '.join(sorted(exact))}" if exact else ""
-                numbers = ", ".join(map(str, rows.start + np.flatnonzero(failed)[:10]))
-                raise UnsatisfiableError(f"Image {numbers} cannot be edited to `{request.query.text}`{holding}.")
+                first, *rest = rows.start + np.flatnonzero(failed)
+                raise UnsatisfiableError(
+                    f"{names[first]}{f' and {len(rest)} more' if rest else ''} cannot be edited to "
+                    f"`{request.query.text}`{holding}. Loosen the query"
+                    + (", or hold less." if exact else "." if method == "tilted" else ", or use the default method.")
+                )
             moved = (edited != u).any(1)
             changed = rows.start + np.flatnonzero(moved)
             latents[changed] = self._space.to_latents(edited[moved])
@@ -173,16 +183,9 @@ class Engine:
             if before.photos is not None and before.photo_latents is not None and len(changed):
                 plain = self._generator.decode(before.photo_latents[changed])
                 images[changed] = photos.with_detail(images[changed], plain, before.photos[changed])
-        names = tuple(sorted(request.named | set(before.edited)))
-        return Result(
-            images,
-            latents,
-            chosen,
-            self.classify(latents),
-            before.generator,
-            names,
-            before.photos,
-            before.photo_latents,
+        asked = tuple(sorted(request.named.union(before.edited))) if strength else before.edited
+        return replace(
+            before, images=images, latents=latents, seeds=chosen, attributes=self.classify(latents), edited=asked
         )
 
     def encode(self, images: Source | Iterable[Source]) -> Floats:
@@ -214,21 +217,37 @@ class Engine:
         steps = steps if steps is None else seeds.whole_number("num_inference_steps", steps, 2, 1000)
         return self._requests(as_text(query), method, methods.scales(self._model, scale), steps)
 
-    def _own(self, result: Result) -> Result:
-        if result.generator != self.manifest.generator.id:
-            raise InputError("This Result comes from another generator. To edit its pictures here, pass its .images.")
-        self._generator.latents(result.latents)
-        return result
+    def _seeds(self, seed: Seed, num_images: int, image_bytes: int) -> list[int]:
+        count = seeds.count(num_images, seed)
+        if count * (image_bytes + 4 * self.manifest.generator.latent_dim) > MAX_RESULT_BYTES:
+            raise InputError(
+                f"{count:,} results would take over {MAX_RESULT_BYTES >> 30} GiB. Ask for them in parts, "
+                "or give `lcg compose` a folder."
+            )
+        return seeds.expand(seed, num_images)
 
-    def _from_photos(self, source: Source | Iterable[Source], check: bool) -> Result:
-        images = self.manifest.generator.preprocessing.load_all(source)
-        if not len(images):
+    def _to_edit(self, source: Result | Source | Iterable[Source], check: bool) -> tuple[Result, list[str]]:
+        """What an edit starts from, and what errors call each image."""
+        source = list(source) if isinstance(source, Iterator) and not is_single(source) else source
+        if isinstance(source, list | tuple) and any(isinstance(item, Result) for item in source):
+            raise InputError("Give one Result, not a list. To pick some of its images, index it: result[[0, 2]].")
+        before = self._own(source) if isinstance(source, Result) else self._from_photos(source)
+        if not len(before):
             raise InputError("There are no images to edit.")
+        given = source if isinstance(source, list | tuple) else [source] * len(before)
+        names = [os.fspath(x) if isinstance(x, str | os.PathLike) else f"Image {i}" for i, x in enumerate(given)]
+        if check and not isinstance(source, Result):
+            self._generator.require_fit(before.images, self._generator.decode(before.latents), names)
+        return before, names
+
+    def _own(self, result: Result) -> Result:
+        if result.generator != self.manifest.generator.id or result.images.shape[1:] != self._generator.shape:
+            raise InputError("This Result comes from another generator. To edit its pictures here, pass its .images.")
+        return replace(result, latents=self._generator.latents(result.latents))
+
+    def _from_photos(self, source: Source | Iterable[Source]) -> Result:
+        images = self.manifest.generator.preprocessing.load_all(source)
         latents = self._generator.encode(images)
-        if check:
-            given = source if isinstance(source, list | tuple) else [source] * len(images)
-            names = [os.fspath(x) if isinstance(x, str | os.PathLike) else f"Image {i}" for i, x in enumerate(given)]
-            self._generator.require_fit(images, self._generator.decode(latents), names)
         return Result(images, latents, [0] * len(images), {}, self.manifest.generator.id, (), images, latents)
 
 

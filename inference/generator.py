@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from inference import photos
 from inference.backends import Graph
-from inference.bundle import DECODER, ENCODER, GeneratorInfo
+from inference.bundle import DECODER, ENCODER, MANIFEST, GeneratorInfo
 from inference.classifier import Floats
-from inference.errors import ImageError, InputError
+from inference.errors import BundleError, ImageError, InputError
 from inference.images import Pixels
 
 # Pixels in one run of a network. Larger batches fall out of the CPU's cache, and gain nothing.
@@ -26,8 +26,9 @@ class Generator:
     def latents(self, given: ArrayLike) -> Floats:
         """What a user gave as latents, as float32 [N, D]."""
         try:
-            latents = np.array(given, np.float32, ndmin=2, order="C")
-        except (TypeError, ValueError) as error:
+            with np.errstate(over="ignore"):
+                latents = np.array(given, np.float32, ndmin=2, order="C")
+        except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"Latents are an array of numbers, not {type(given).__name__}.") from error
         if latents.shape[1:] != (self.info.latent_dim,):
             raise InputError(
@@ -59,5 +60,11 @@ class Generator:
     def _batched(self, run: Callable[[Any], NDArray[Any]], inputs: NDArray[Any], outputs: NDArray[Any]) -> NDArray[Any]:
         size = max(1, BATCH_PIXELS // (self.shape[0] * self.shape[1]))
         for start in range(0, len(inputs), size):
-            outputs[start : start + size] = run(inputs[start : start + size])
+            batch = run(inputs[start : start + size])
+            if batch.shape[1:] != outputs.shape[1:]:
+                raise BundleError(
+                    f"The bundle's {MANIFEST} is damaged: it expects {outputs.shape[1:]} of the generator, "
+                    f"not {batch.shape[1:]}."
+                )
+            outputs[start : start + size] = batch
         return outputs

@@ -68,7 +68,7 @@ def with_margins(query: Query, scale: Scale) -> Goal:
     if attribute.range is None:
         classes = np.zeros(len(attribute.classes), bool)
         for low, high in query.values:
-            classes[int(max(low, 0)) : int(min(high, len(classes)))] = True
+            classes[int(low) : int(high)] = True
         return Bound(
             attribute, classes, ((scale(attribute.name) * np.array(attribute.margins)[classes].min(), math.inf),)
         )

@@ -26,10 +26,6 @@ def intersection(parts: Iterable[Intervals]) -> Intervals:
     return complement(union(map(complement, parts)))
 
 
-def within(intervals: Intervals, start: float, stop: float) -> Intervals:
-    """Drop what lies wholly outside start…stop, and let what reaches an end go on for ever."""
-    return tuple(
-        (-math.inf if low <= start else low, math.inf if high >= stop else high)
-        for low, high in intervals
-        if high > start and low < stop
-    )
+def overlapping(intervals: Intervals, start: float, stop: float) -> Intervals:
+    """Drop what lies wholly outside start…stop."""
+    return tuple((low, high) for low, high in intervals if high > start and low < stop)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Real
 
 import numpy as np
@@ -15,7 +16,8 @@ from inference.branches import Target, nearest_branch
 from inference.classifier import Floats, Mask
 from inference.errors import InputError, QueryError, UnsatisfiableError
 from inference.goal import Goal, Group, Readings, Scale, with_margins
-from inference.query import bind, fold, nearest
+from inference.lazy import cached_property
+from inference.query import alternatives, bind, fold, nearest
 from inference.sampling import TRIAL, TRIAL_PASSES, Model, Sampler, conflict, redraw, trial
 
 COMPOSERS = ("tilted", "lcg-diffusion", "lcg-linear")
@@ -25,8 +27,12 @@ GuidanceScale = float | Mapping[str, float]
 PULLS = {"lcg-diffusion": 0.25, "lcg-linear": 1.0, "interfacegan": 1.0}
 # An edit that fails is tried again with these (depth of aim, whether unnamed attributes are still held).
 RETREATS = ((1.0, True), (0.5, True), (0.25, False))
-# The paper's methods instead try again with their scales raised by these factors.
+# An exaggerated edit that fails is tried again with these shares of its exaggeration.
+EXAGGERATIONS = (1.0, 0.5, 0.2, 0.0)
+# lcg-diffusion instead tries again with its scales raised by these factors, and the linear methods with more steps.
 ESCALATIONS = tuple(1.4**n for n in range(12))
+# Where the nearest alternative of an OR fails, up to this many are tried one by one.
+MAX_ALTERNATIVES = 8
 
 
 def number(name: str, value: object, low: float = 0.0, high: float = 10_000.0) -> float:
@@ -41,6 +47,15 @@ def attribute_name(model: Model, name: object, where: str) -> str:
         advice = nearest(str(name), list(names.values()))
         raise QueryError(f"{where} names {name!r:.100}, which is no attribute. {advice}")
     return names[fold(name)]
+
+
+def kept_names(model: Model, keep: object) -> set[str]:
+    given = () if keep is None else keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
+    names = {attribute_name(model, name, "keep") for name in given}
+    for attribute in (model.attributes[name] for name in sorted(names)):
+        if not attribute.usable:
+            raise QueryError(f"keep names {attribute.name!r}, which was not learnt: {attribute.scores}.")
+    return names
 
 
 def scales(model: Model, given: GuidanceScale) -> tuple[tuple[str, float], ...]:
@@ -58,6 +73,11 @@ class Edit:
     pull: float | None
     check: bool
 
+    @property
+    def strengths(self) -> list[float]:
+        """Those to try in turn."""
+        return [1 + share * (self.strength - 1) for share in EXAGGERATIONS] if self.strength > 1 else [self.strength]
+
 
 class Request:
     """A query prepared for one method, which any number of calls and threads can share."""
@@ -71,7 +91,12 @@ class Request:
 
     @cached_property
     def sampler(self) -> Sampler:
-        return Sampler(self.model, self.goal, self.steps if self.method == "tilted" else None)
+        """At its own settings, since it decides for every method whether the query can be met."""
+        return Sampler(self.model, self.goal)
+
+    @cached_property
+    def _stepped(self) -> Sampler:
+        return Sampler(self.model, self.goal, self.steps) if self.steps else self.sampler
 
     @cached_property
     def _refusal(self) -> str | None:
@@ -99,7 +124,7 @@ class Request:
 
     def _draw(self, keys: Sequence[seeds.Key]) -> Floats:
         if self.method == "tilted":
-            return self.sampler.draw(keys)
+            return self._stepped.draw(keys)
         if self.method == "lcg-diffusion":
             return self._diffusion(keys, self.alpha)
         u = Sampler(self.model, Group(()), self.steps).draw(keys)
@@ -109,59 +134,100 @@ class Request:
         noise = seeds.normal(keys, 1, len(self.model.prior.space.variances))[0]
         return paper.diffusion(self.model, self.goal, alpha, noise, self.steps or paper.DDIM_STEPS, u, pull)
 
-    def _targets(self, u: Floats, *, strict: bool) -> list[Target]:
+    def _targets(self, u: Floats, *, strict: bool, fixed: Collection[str] = ()) -> list[Target]:
         if not len(self.sampler.witnesses.latents):
             self._require_possible()
         witnesses = Readings(self.model.classifiers, self.sampler.witnesses.latents[:TRIAL])
-        return nearest_branch(self.goal, Readings(self.model.classifiers, u), witnesses, strict=strict)
+        return nearest_branch(self.goal, Readings(self.model.classifiers, u), witnesses, strict=strict, fixed=fixed)
 
     def edit(self, u: Floats, image_seeds: Sequence[int], how: Edit) -> tuple[Floats, Mask]:
         """The edited latents, and which of them failed."""
+        edited, failed = self._edit(u, image_seeds, how)
+        for text in itertools.islice(alternatives(self.query), MAX_ALTERNATIVES):
+            if not len(rows := np.flatnonzero(failed)):
+                break
+            with suppress(UnsatisfiableError, QueryError):  # it may be impossible, or spelt out past the limits
+                narrowed = Request(self.model, text, self.method, self.alpha, self.steps)
+                edited[rows], failed[rows] = narrowed._edit(u[rows], [image_seeds[row] for row in rows.tolist()], how)
+                if how.strength >= 1:  # terms that merge into a narrow range get a smaller margin
+                    failed[rows] |= ~Readings(self.model.classifiers, edited[rows]).meet(self.goal)
+        return edited, failed
+
+    def _edit(self, u: Floats, image_seeds: Sequence[int], how: Edit) -> tuple[Floats, Mask]:
         waiting = ~Readings(self.model.classifiers, u).meet(self.goal) & (how.strength > 0)
         edited = u.copy()
         if waiting.any():
             self._require_possible()
-        for attempt in range(len(RETREATS if self.method == "tilted" else ESCALATIONS)):
+        plans = [(strength, *RETREATS[0]) for strength in how.strengths]
+        plans += [(min(how.strength, 1), *retreat) for retreat in RETREATS[1:]]
+        for attempt in range(len(plans if self.method == "tilted" else ESCALATIONS)):
             if not len(rows := np.flatnonzero(waiting)):
                 break
             before = Readings(self.model.classifiers, u[rows])
             held = [editing.hold(self.model, before, self.model.attributes[name], None) for name in sorted(how.exact)]
             if self.method == "tilted":
-                after = self._least_move(before, held, how, attempt)
+                after = self._least_move(before, held, *plans[attempt], strict=attempt > 0)
+                passed = self._passes(before.latents, after, held, plans[attempt][0])
             else:
                 keys = [(image_seeds[row], attempt) for row in rows.tolist()]
-                after = editing.settle(self.model, self._paper_move(before.latents, keys, how, attempt), held)
-            # A photo may already lie further out than any training image, and an exaggerated edit is asked to.
-            radius = 1.1 * self.model.prior.space.distance(before.latents)
-            radius = np.maximum(radius, self.model.prior.space.radius * math.sqrt(max(how.strength, 1)))
-            passed = self.model.accepts(self.goal if how.strength >= 1 else Group(()), after, radius)
-            edited[rows] = after
-            waiting[rows] = how.check & ~(passed & editing.kept(self.model, after, held))
+                after, passed = self._paper_edit(before.latents, held, keys, how, attempt)
+            edited[rows], waiting[rows] = after, how.check & ~passed
         return edited, waiting
 
-    def _least_move(self, before: Readings, held: list[editing.Constraint], how: Edit, attempt: int) -> Floats:
-        depth, holding = RETREATS[attempt]
-        strength = min(how.strength, 1 + (how.strength - 1) / 3**attempt)
-        targets = self._targets(before.latents, strict=attempt > 0)
+    def _passes(self, u: Floats, after: Floats, held: list[editing.Constraint], strength: float) -> Mask:
+        # A photo may already lie further out than any training image, and an exaggerated edit is asked to.
+        space = self.model.prior.space
+        radius = np.maximum(1.1 * space.distance(u), space.radius * math.sqrt(max(strength, 1)))
+        passed = self.model.accepts(self.goal if strength >= 1 else Group(()), after, radius)
+        return passed & editing.kept(self.model, after, held)
+
+    def _least_move(
+        self,
+        before: Readings,
+        held: list[editing.Constraint],
+        strength: float,
+        depth: float,
+        holding: bool,
+        *,
+        strict: bool,
+    ) -> Floats:
+        exact = {constraint.name for constraint in held}
+        targets = self._targets(before.latents, strict=strict, fixed=exact)
         constraints = editing.moves(self.model, before.latents, targets, strength, depth) + held
         moved = {target.bound.attribute.name for target in targets if target.wanted.all()}
         for name, attribute in self.model.attributes.items():
-            if holding and attribute.usable and name not in moved and name not in how.exact:
+            if holding and attribute.usable and name not in moved and name not in exact:
                 soft = editing.hold(self.model, before, attribute, self.sampler.witnesses)
                 constraints.append(soft.lifted([t.wanted for t in targets if t.bound.attribute is attribute]))
         return editing.least_move(self.model, before.latents, constraints)
 
-    def _paper_move(self, u: Floats, keys: Sequence[seeds.Key], how: Edit, attempt: int) -> Floats:
+    def _paper_edit(
+        self, u: Floats, held: list[editing.Constraint], keys: Sequence[seeds.Key], how: Edit, attempt: int
+    ) -> tuple[Floats, Mask]:
+        """Every strength lies along the one move that succeeds at strength 1, so that a slider does not jump."""
+        move = self._paper_move(u, held, keys, how, attempt) - u
+        after = editing.settle(self.model, u + np.float32(1 if how.check else how.strength) * move, held)
+        passed = self._passes(u, after, held, 1)
+        if how.check and how.strength != 1:
+            for strength in reversed(how.strengths):
+                other = editing.settle(self.model, u + np.float32(strength) * move, held)
+                good = self._passes(u, other, held, strength)
+                after = np.where(good[:, None], other, after)
+                passed &= good | (strength > 1)
+        return after, passed
+
+    def _paper_move(
+        self, u: Floats, held: list[editing.Constraint], keys: Sequence[seeds.Key], how: Edit, attempt: int
+    ) -> Floats:
         pull = PULLS[self.method] if how.pull is None else how.pull
         if self.method == "lcg-diffusion":
-            moved = self._diffusion(keys, lambda name: self.alpha(name) * ESCALATIONS[attempt], u, pull)
-        else:
-            usable = [name for name, attribute in self.model.attributes.items() if attribute.usable]
+            return self._diffusion(keys, lambda name: self.alpha(name) * ESCALATIONS[attempt], u, pull)
+        usable = [name for name, attribute in self.model.attributes.items() if attribute.usable]
+        protected = usable if self.method == "interfacegan" else ()
+        targets = self._targets(u, strict=False, fixed=how.exact)
+        moved = paper.linear(self.model, u, targets, lambda name: self.alpha(name) / pull, protected)
+        for _ in range(3 * attempt):  # a larger scale would jump over a narrow range, where half steps close in on it
             moved = paper.linear(
-                self.model,
-                u,
-                self._targets(u, strict=False),
-                lambda name: self.alpha(name) * ESCALATIONS[attempt] / pull,
-                usable if self.method == "interfacegan" else (),
+                self.model, editing.settle(self.model, moved, held), targets, lambda name: 0.5, protected
             )
-        return u + np.float32(how.strength) * (moved - u)
+        return moved

@@ -79,6 +79,14 @@ def conjunction(parts: Iterable[Query]) -> Query:
     return merged[0] if len(merged) == 1 else All(merged)
 
 
+def alternatives(query: Query) -> Iterator[str]:
+    """The query with one of its ORs narrowed to one alternative, in each way."""
+    parts = query.parts if isinstance(query, All) else (query,)
+    for index, part in enumerate(parts):
+        for choice in part.parts if isinstance(part, Either) else ():
+            yield All((*parts[:index], choice, *parts[index + 1 :])).text
+
+
 def _merged(kind: type[All | Either], parts: Iterable[Query]) -> tuple[Query, ...]:
     """One level of a query, with one `Allowed` for each attribute, ahead of the nested parts."""
     groups: dict[str, list[Allowed]] = {}
@@ -100,12 +108,15 @@ def _merged(kind: type[All | Either], parts: Iterable[Query]) -> tuple[Query, ..
 
 def _allowed(attribute: Attribute, values: Intervals, text: str) -> Query:
     start, stop = attribute.range or (0, len(attribute.classes))
-    possible = intervals.within(values, start, stop)
+    possible = intervals.overlapping(values, start, stop)
     if not possible and attribute.range and values:
         raise UnsatisfiableError(f"No image can have `{text}`: {attribute.name} runs from {start:.4g} to {stop:.4g}.")
     if not possible:
         raise UnsatisfiableError(f"No image can have `{text}`: it leaves no possible value for {attribute.name}.")
-    return ALWAYS if possible == EVERYTHING else Allowed(attribute, possible, text)
+    if attribute.range:  # a classifier can read past the labels' range, so a bound out there still counts
+        return ALWAYS if possible == EVERYTHING else Allowed(attribute, possible, text)
+    possible = intervals.intersection([possible, ((start, stop),)])
+    return ALWAYS if possible == ((start, stop),) else Allowed(attribute, possible, text)
 
 
 class _Binder:

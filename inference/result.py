@@ -7,6 +7,7 @@ import io
 import itertools
 import json
 import os
+import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -24,7 +26,16 @@ from inference.images import Pixels, grid, to_pil
 
 FORMAT = 1
 TABLE = "labels.csv"
-PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
+# With the longest side that each can have.
+PICTURES = {
+    ".png": 65_535,
+    ".jpg": 65_500,
+    ".jpeg": 65_500,
+    ".webp": 16_383,
+    ".bmp": 32_767,
+    ".tif": 32_767,
+    ".tiff": 32_767,
+}
 _ARRAYS = ("images", "latents", "photos", "photo_latents")
 
 
@@ -39,6 +50,16 @@ class Result:
     # The real images that these edits began from, whose detail every later edit carries over too.
     photos: Pixels | None = field(default=None, repr=False)
     photo_latents: Floats | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        parts: list[Any] = [self.seeds, *self.attributes.values(), *(getattr(self, name) for name in _ARRAYS)]
+        if len({len(part) for part in parts if part is not None}) != 1:
+            raise InputError("The parts of the Result differ in length.")
+        if self.images.dtype != np.uint8 or self.images.ndim != 4 or self.images.shape[3] not in (1, 3):
+            raise InputError(f"A Result's images are uint8 [N, H, W, C], not {self.images.dtype} {self.images.shape}.")
+        for own, original in ((self.images, self.photos), (self.latents, self.photo_latents)):
+            if original is not None and (original.shape, original.dtype) != (own.shape, own.dtype):
+                raise InputError("The photos of the Result differ in form from its images.")
 
     def __len__(self) -> int:
         return len(self.images)
@@ -56,24 +77,26 @@ class Result:
     def to_pil(self) -> list[Image.Image]:
         return [to_pil(image) for image in self.images]
 
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        grid(self.images[:256]).save(buffer, "png")
+    def _repr_png_(self) -> bytes | None:
+        return self[:256]._picture(".png") if len(self) else None
+
+    def _picture(self, suffix: str) -> bytes:
+        sheet, buffer = grid(self.images), io.BytesIO()
+        if max(sheet.size) > PICTURES[suffix]:
+            raise InputError(f"{len(self):,} images are too many for one {suffix} picture. Save them to a folder.")
+        kind = Image.registered_extensions()[suffix] if suffix != ".png" else "PNG"  # the registry is slow to load
+        sheet.save(buffer, kind, **({"quality": 95} if kind in ("JPEG", "WEBP") else {}))
         return buffer.getvalue()
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """By the path's suffix: one picture of them all, an .npz for `load`, or a folder of files with a table."""
-        path = Path(path)
-        if not path.suffix or path.is_dir():
-            return save_folder([self], path)
-        if path.suffix.lower() not in (*PICTURES, ".npz"):
-            raise InputError(f"Cannot save {path}: give a folder, or a name ending in .npz, {', '.join(PICTURES)}.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.suffix.lower() == ".npz":
-            path.write_bytes(self.to_bytes())
-        else:
-            grid(self.images).save(path, quality=95)
-        return path
+        target, is_folder = destination(path)
+        if is_folder:
+            return save_folder([self], target)
+        data = self.to_bytes() if target.suffix.lower() == ".npz" else self._picture(target.suffix.lower())
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(data)
+        return target
 
     def to_bytes(self) -> bytes:
         """An .npz without pickle, for `load`."""
@@ -87,54 +110,65 @@ class Result:
     @classmethod
     def load(cls, source: str | os.PathLike[str] | bytes | BinaryIO) -> Result:
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The data"
+        file = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
         try:
-            with np.load(io.BytesIO(source) if isinstance(source, bytes) else source, allow_pickle=False) as stored:
+            with NpzFile(io.BytesIO(file) if isinstance(file, bytes) else file, allow_pickle=False) as stored:  # type: ignore[arg-type]
+                assert stored.zip
                 if any(entry.compress_type != zipfile.ZIP_STORED for entry in stored.zip.infolist()):
                     raise ValueError("it is compressed, and could unpack to any size")
                 header = json.loads(stored["header"].item())
                 if header["format"] > FORMAT:
                     raise ValueError(f"its format is {header['format']}; upgrade latent-guidance")
-                result = cls(
+                return cls(
                     seeds=[int(seed) for seed in header["seeds"]],
                     attributes={key: stored[f"arr_{index}"] for index, key in enumerate(header["attributes"])},
                     generator=str(header["generator"]),
                     edited=tuple(map(str, header["edited"])),
                     **{key: stored[key] for key in _ARRAYS if key in stored},
                 )
-            parts: list[Any] = [result.seeds, *result.attributes.values(), *(getattr(result, key) for key in _ARRAYS)]
-            if len({len(part) for part in parts if part is not None}) != 1:
-                raise ValueError("its parts differ in length")
-        except (OSError, ValueError, KeyError, TypeError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+        except Exception as error:  # zipfile and numpy raise a dozen kinds for a damaged file
             raise InputError(f"{name} cannot be read as a saved Result: {error}") from error
-        return result
+
+
+def destination(path: str | os.PathLike[str]) -> tuple[Path, bool]:
+    """Where `save` would write, and whether that is a folder."""
+    target = Path(path).expanduser()
+    is_folder = not target.suffix or target.is_dir() or os.fspath(path).endswith(("/", os.sep))
+    if not is_folder and target.suffix.lower() not in (*PICTURES, ".npz"):
+        raise InputError(f"Cannot save {target}: give a folder, or a name ending in .npz, {', '.join(PICTURES)}.")
+    if is_folder and target.is_file():
+        raise InputError(f"{target} is a file. Give a new folder, or a name ending in .png or .npz.")
+    return target, is_folder
 
 
 def _cell(value: object) -> str:
     """A spreadsheet runs text that begins like a formula, unless an apostrophe comes first."""
     if not isinstance(value, str):
         return f"{value:.6g}"
-    is_number = value.lstrip("+-").replace(".", "", 1).isdigit()
+    is_number = re.fullmatch(r"[+-][0-9]+(\.[0-9]+)?", value)
     return f"'{value}" if value.lstrip()[:1] in tuple("=+-@") and not is_number else value
 
 
 def save_folder(results: Iterable[Result], folder: Path, names: Iterable[str] | None = None) -> Path:
     """Write each image as a PNG, with a table of seeds and attributes, holding one Result at a time."""
     stems = iter(names) if names is not None else (f"{index:06}" for index in itertools.count())
-    if folder.is_dir() and (
-        taken := next((p for p in folder.iterdir() if p.suffix == ".png" or p.name == TABLE), None)
-    ):
+    present = folder.iterdir() if folder.is_dir() else ()
+    if taken := next((path for path in present if path.suffix.lower() == ".png" or path.name.lower() == TABLE), None):
         raise InputError(f"{folder} already holds {taken.name}. Give a new or empty folder, so that nothing is lost.")
     results = iter(results)
     first = next(results)  # an error in making it should leave no folder behind
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / TABLE).open("w", newline="", encoding="utf-8") as file, ThreadPoolExecutor() as pool:
-        table = csv.writer(file)
-        table.writerow(["file_name", "seed", *map(_cell, first.attributes)])
+    table_file = (folder / TABLE).open("w", newline="", encoding="utf-8", errors="backslashreplace")
+    with table_file, ThreadPoolExecutor() as pool:
+        table = csv.writer(table_file)
+        own = (f"_{name}" if name in first.attributes else name for name in ("file_name", "seed"))
+        table.writerow([*own, *map(_cell, first.attributes)])
         for result in itertools.chain([first], results):
             files = [f"{next(stems)}.png" for _ in result.seeds]
             list(
                 pool.map(lambda image, name: to_pil(image).save(folder / name, compress_level=1), result.images, files)
             )
             for name, seed, *values in zip(files, result.seeds, *result.attributes.values(), strict=True):
-                table.writerow([_cell(name), seed, *map(_cell, values)])
+                # With an apostrophe the cell would no longer name the file.
+                table.writerow([name if _cell(name) == name else f"./{name}", seed, *map(_cell, values)])
     return folder

@@ -5,6 +5,7 @@ import itertools
 import operator
 import secrets
 from collections.abc import Iterator, Sequence
+from typing import TypeGuard
 
 import numpy as np
 
@@ -23,8 +24,20 @@ def whole_number(name: str, value: object, low: int, high: int) -> int:
     return operator.index(value)
 
 
-def count(num_images: object) -> int:
-    return whole_number("num_images", num_images, 1, MAX_IMAGES)
+def _is_sequence(seed: object) -> TypeGuard[Sequence[int]]:
+    if isinstance(seed, np.ndarray):
+        return seed.ndim > 0
+    return isinstance(seed, Sequence) and not isinstance(seed, str | bytes)
+
+
+def count(num_images: object, seed: Seed = None) -> int:
+    """How many images are asked for. A sequence of seeds asks for one each."""
+    wanted = whole_number("num_images", num_images, 1, MAX_IMAGES)
+    if not _is_sequence(seed):
+        return wanted
+    if not len(seed) or wanted not in (1, len(seed)):
+        raise InputError(f"There are {len(seed)} seeds for {wanted} images. Give one seed, or one for each image.")
+    return whole_number("The number of seeds", len(seed), 1, MAX_IMAGES)
 
 
 def stream(seed: int | None) -> Iterator[int]:
@@ -36,11 +49,9 @@ def stream(seed: int | None) -> Iterator[int]:
 
 def expand(seed: Seed, num_images: int) -> list[int]:
     """One seed for each image. A sequence is kept as it is."""
-    wanted = count(num_images)
-    if not isinstance(seed, Sequence | np.ndarray) or isinstance(seed, str | bytes):
+    wanted = count(num_images, seed)
+    if not _is_sequence(seed):
         return list(itertools.islice(stream(seed), wanted))  # type: ignore[arg-type]
-    if not len(seed) or wanted not in (1, len(seed)):
-        raise InputError(f"There are {len(seed)} seeds for {wanted} images. Give one seed, or one for each image.")
     return [whole_number("A seed", one, 0, 2**63 - 1) for one in seed]
 
 

@@ -1,0 +1,15 @@
+import pytest
+import toy
+
+from inference import Engine
+
+
+@pytest.fixture(scope="session")
+def toy_bundle(tmp_path_factory):
+    """Shared by every test: copy it before changing it."""
+    return toy.write(tmp_path_factory.mktemp("toy") / "bundle", toy.faces())
+
+
+@pytest.fixture(scope="session")
+def engine(toy_bundle):
+    return Engine(toy_bundle, threads=2)
