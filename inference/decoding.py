@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,6 +22,7 @@ MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
 # Resampling and networks overshoot their range a little.
 FLOAT_SLACK = 0.05
+FACES_EXTRA = "the `faces` extra: run `pip install '.[faces]'` in latent-guidance's folder"
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -60,6 +62,16 @@ def opened(source: Source) -> Iterator[Image.Image]:
             image.__exit__(None, None, None)  # unlike close(), this leaves a caller's stream open
 
 
+@cache
+def _formats() -> tuple[str, ...]:
+    try:
+        from pillow_heif import register_heif_opener
+    except ImportError:
+        return FORMATS
+    register_heif_opener()
+    return *FORMATS, "HEIF"
+
+
 def _open(source: Source) -> Image.Image:
     if isinstance(source, Image.Image):
         return source
@@ -67,13 +79,13 @@ def _open(source: Source) -> Image.Image:
         path = Path(source).expanduser() if str(source).startswith("~/") else Path(source)
         if not path.is_file():  # also keeps a pipe from blocking for ever
             raise ImageError("it is not a file." if path.exists() else "there is no such file.")
-        return Image.open(path, formats=FORMATS)
+        return Image.open(path, formats=_formats())
     if isinstance(source, bytes | bytearray | memoryview):
-        return Image.open(io.BytesIO(source), formats=FORMATS)
+        return Image.open(io.BytesIO(source), formats=_formats())
     if hasattr(source, "__array__"):
         return _from_array(np.asarray(source))
     if hasattr(source, "read"):
-        return Image.open(source, formats=FORMATS)
+        return Image.open(source, formats=_formats())
     raise ImageError("an image is a path, bytes, a PIL image or an array.")
 
 
@@ -92,7 +104,8 @@ def _reason(error: Exception) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return _TOO_LARGE
     if isinstance(error, UnidentifiedImageError):
-        return f"it is damaged or in none of the formats {', '.join(FORMATS)}. Convert it to PNG or JPEG."
+        heic = "" if "HEIF" in _formats() else f" HEIC needs {FACES_EXTRA}."
+        return f"it is damaged or in none of the formats {', '.join(_formats())}. Convert it to PNG or JPEG.{heic}"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror.lower()}."
     return f"its pixels cannot be read ({error})."
