@@ -51,12 +51,12 @@ stages:
     params: [generator]
     deps: [outputs/images, outputs/generator, pipeline/stages/encode.py, inference/attribute.py,
           inference/bundle.py, inference/classifier.py, inference/decoding.py, inference/errors.py,
-          inference/images.py, inference/photos.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
-          pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
-          pipeline/data/latents.py, pipeline/data/split.py, pipeline/data/store.py, pipeline/environment.py,
-          pipeline/mlflow_run.py, pipeline/models/autoencoder.py, pipeline/models/saving.py,
-          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
-          pipeline/tracking.py, pipeline/training/encoding.py, pipeline/training/worker.py]
+          inference/images.py, inference/lazy.py, inference/photos.py, pipeline/cluster/__init__.py,
+          pipeline/cluster/mailbox.py, pipeline/cluster/session.py, pipeline/cluster/train.py,
+          pipeline/cluster/work.py, pipeline/data/latents.py, pipeline/data/split.py, pipeline/data/store.py,
+          pipeline/environment.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
+          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
+          pipeline/stage.py, pipeline/tracking.py, pipeline/training/encoding.py, pipeline/training/worker.py]
     outs: [outputs/latents, outputs/logs/encode]
 
   prior:
@@ -65,9 +65,9 @@ stages:
     params: [seed, prior]
     deps: [outputs/latents, pipeline/stages/prior.py, inference/attribute.py, inference/bundle.py,
           inference/classifier.py, inference/decoding.py, inference/errors.py, inference/images.py,
-          inference/prior.py, inference/solver.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
-          pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
-          pipeline/data/latents.py, pipeline/environment.py, pipeline/mlflow_run.py,
+          inference/lazy.py, inference/prior.py, inference/solver.py, pipeline/cluster/__init__.py,
+          pipeline/cluster/mailbox.py, pipeline/cluster/session.py, pipeline/cluster/train.py,
+          pipeline/cluster/work.py, pipeline/data/latents.py, pipeline/environment.py, pipeline/mlflow_run.py,
           pipeline/models/denoiser.py, pipeline/models/saving.py, pipeline/params.py, pipeline/paths.py,
           pipeline/stage.py, pipeline/tracking.py, pipeline/training/loop.py, pipeline/training/prior.py,
           pipeline/training/worker.py]
@@ -79,7 +79,7 @@ stages:
     params: [seed, classifiers]
     deps: [outputs/latents, outputs/labels, pipeline/stages/classifiers.py, inference/attribute.py,
           inference/bundle.py, inference/classifier.py, inference/decoding.py, inference/errors.py,
-          inference/images.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
+          inference/images.py, inference/lazy.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
           pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
           pipeline/data/labels.py, pipeline/data/latents.py, pipeline/environment.py, pipeline/mlflow_run.py,
           pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py,
@@ -93,10 +93,10 @@ stages:
     deps: [outputs/generator, outputs/prior, pipeline/stages/graphs.py, inference/attribute.py,
           inference/backends/half.py, inference/backends/job.py, inference/backends/onnx_runtime.py,
           inference/bundle.py, inference/classifier.py, inference/decoding.py, inference/errors.py,
-          inference/images.py, pipeline/environment.py, pipeline/export.py, pipeline/mlflow_run.py,
-          pipeline/models/autoencoder.py, pipeline/models/denoiser.py, pipeline/models/saving.py,
-          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
-          pipeline/tracking.py]
+          inference/images.py, inference/lazy.py, pipeline/environment.py, pipeline/export.py,
+          pipeline/mlflow_run.py, pipeline/models/autoencoder.py, pipeline/models/denoiser.py,
+          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
+          pipeline/stage.py, pipeline/tracking.py]
     outs: [outputs/graphs, outputs/logs/graphs]
 
   export:
@@ -104,9 +104,9 @@ stages:
     cmd: sh pipeline/stage.sh export
     deps: [outputs/graphs, outputs/prior, outputs/latents, outputs/classifiers, pipeline/stages/export.py,
           inference/attribute.py, inference/bundle.py, inference/classifier.py, inference/decoding.py,
-          inference/errors.py, inference/images.py, pipeline/data/latents.py, pipeline/environment.py,
-          pipeline/mlflow_run.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
-          pipeline/tracking.py]
+          inference/errors.py, inference/images.py, inference/lazy.py, pipeline/data/latents.py,
+          pipeline/environment.py, pipeline/mlflow_run.py, pipeline/params.py, pipeline/paths.py,
+          pipeline/stage.py, pipeline/tracking.py]
     outs:
       - outputs/bundle:
           persist: true
@@ -130,23 +130,24 @@ stages:
     desc: Measure composition and editing, and write the report
     cmd: sh pipeline/stage.sh evaluate
     params: [seed, evaluate]
-    deps: [outputs/bundle, outputs/judge, outputs/images, outputs/labels, pipeline/stages/evaluate.py,
-          inference/__init__.py, inference/attribute.py, inference/backends/__init__.py,
-          inference/backends/cache.py, inference/backends/choice.py, inference/backends/cuda.py,
-          inference/backends/half.py, inference/backends/job.py, inference/backends/onnx_runtime.py,
-          inference/backends/open_vino.py, inference/backends/tensor_rt.py, inference/branches.py,
-          inference/bundle.py, inference/classifier.py, inference/decoding.py, inference/editing.py,
-          inference/engine.py, inference/errors.py, inference/generator.py, inference/goal.py,
-          inference/guidance.py, inference/images.py, inference/intervals.py, inference/lazy.py,
-          inference/methods.py, inference/paper.py, inference/photos.py, inference/prior.py,
-          inference/query.py, inference/result.py, inference/sampling.py, inference/seeds.py,
-          inference/solver.py, inference/syntax.py, pipeline/data/labels.py, pipeline/data/split.py,
-          pipeline/data/store.py, pipeline/environment.py, pipeline/evaluation/composition.py,
-          pipeline/evaluation/distances.py, pipeline/evaluation/edits.py, pipeline/evaluation/features.py,
-          pipeline/evaluation/overview.py, pipeline/evaluation/setting.py, pipeline/evaluation/terms.py,
-          pipeline/evaluation/viewer.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
-          pipeline/models/judge.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
-          pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py]
+    deps: [pipeline/report/templates, outputs/bundle, outputs/judge, outputs/images, outputs/labels,
+          pipeline/stages/evaluate.py, inference/__init__.py, inference/attribute.py,
+          inference/backends/__init__.py, inference/backends/cache.py, inference/backends/choice.py,
+          inference/backends/cuda.py, inference/backends/half.py, inference/backends/job.py,
+          inference/backends/onnx_runtime.py, inference/backends/open_vino.py, inference/backends/tensor_rt.py,
+      inference/branches.py, inference/bundle.py, inference/classifier.py, inference/decoding.py,
+          inference/editing.py, inference/engine.py, inference/errors.py, inference/generator.py,
+          inference/goal.py, inference/guidance.py, inference/images.py, inference/intervals.py,
+          inference/lazy.py, inference/methods.py, inference/paper.py, inference/photos.py, inference/prior.py,
+      inference/query.py, inference/result.py, inference/sampling.py, inference/seeds.py, inference/solver.py,
+          inference/syntax.py, pipeline/data/labels.py, pipeline/data/split.py, pipeline/data/store.py,
+          pipeline/environment.py, pipeline/evaluation/composition.py, pipeline/evaluation/distances.py,
+          pipeline/evaluation/edits.py, pipeline/evaluation/features.py, pipeline/evaluation/overview.py,
+          pipeline/evaluation/setting.py, pipeline/evaluation/terms.py, pipeline/evaluation/viewer.py,
+          pipeline/mlflow_run.py, pipeline/models/autoencoder.py, pipeline/models/judge.py,
+          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
+          pipeline/report/__init__.py, pipeline/report/charts.py, pipeline/report/page.py,
+          pipeline/report/wording.py, pipeline/stage.py, pipeline/tracking.py]
     outs: [outputs/plots, outputs/report, outputs/composed.png, outputs/logs/evaluate]
     metrics: [outputs/metrics.json]
 

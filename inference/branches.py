@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from inference.classifier import Doubles, Mask
+from inference.classifier import Doubles, Floats, Mask
 from inference.goal import Bound, Goal, Readings, bounds
 
 
@@ -18,6 +18,7 @@ class Target:
     bound: Bound
     wanted: Mask  # [N]: whether the image's branch of the goal has this bound
     interval: NDArray[np.intp]  # [N]: the index of the nearest of its intervals
+    shown: Floats  # the scores of the witnesses that meet it
 
 
 def nearest_branch(
@@ -56,7 +57,10 @@ def nearest_branch(
 
     def follow(node: Goal, wanted: Mask) -> list[Target]:
         if isinstance(node, Bound):
-            return [Target(node, wanted, nearest[node])] if wanted.any() and node.attribute.name not in fixed else []
+            if not wanted.any() or node.attribute.name in fixed:
+                return []
+            shown = node.score(witnesses[node.attribute.name])[witnesses.meet(node)]
+            return [Target(node, wanted, nearest[node], shown)]
         best = np.argmin([costs[part][witness] for part in node.parts], 0) if node.either else None
         masks = (wanted if best is None else wanted & (best == index) for index in range(len(node.parts)))
         return [target for part, mask in zip(node.parts, masks, strict=True) for target in follow(part, mask)]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+
+from inference.lazy import cached_property
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]

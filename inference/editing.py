@@ -16,12 +16,14 @@ from inference.prior import Denoiser
 from inference.sampling import Model
 
 # A held attribute may drift by this share of its variance for the price of one unit of movement.
-SOFTNESS = 0.05
+SOFTNESS = 0.03
 # A held class need not stay surer than this many logits.
-SURE = 10.0
+SURE = 20.0
 # A continuous attribute starts to give way when the goal shifts its mean by this many deviations, and a class when the
 # goal leaves it this much of its share.
 TIED_SHIFT, TIED_SHARE = 1.0, 0.03
+# An edit toward a class goes on until it is as plain as in this share of the samples that have it.
+PLAIN_QUANTILE = 0.85
 FLOW_SIGMAS = (3.0, 1.1, 0.4, 0.15, 0.0)
 SEARCHES, REFINEMENTS, LONGEST_STEP = 12, 4, 0.6
 
@@ -50,6 +52,9 @@ def moves(model: Model, u: Floats, targets: Sequence[Target], strength: float, d
         score = model.classifiers[bound.attribute.name].score(u, bound.classes)[0]
         low, high = bound.aims(depth)[target.interval].T
         lowest, highest = bound.aims(0.25)[target.interval].T
+        if bound.classes is not None and len(target.shown):
+            # A fixed number of logits stops halfway between two classes that a classifier is very sure of.
+            low = lowest + depth * np.maximum(np.quantile(target.shown, PLAIN_QUANTILE) - lowest, 0)
         start, stop = bound.attribute.range or (-np.inf, np.inf)
         end = score + strength * (np.clip(score, low, high) - score)
         rising, falling = score < low, score > high

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr
@@ -15,6 +14,7 @@ from inference.classifier import Floats, Mask
 from inference.errors import UnsatisfiableError
 from inference.goal import SLACK, Classifiers, Goal, Group, Readings, Scale, with_margins
 from inference.guidance import tilted
+from inference.lazy import cached_property
 from inference.prior import Prior
 from inference.query import All, Query, conjunction
 from inference.seeds import Key
@@ -27,6 +27,8 @@ CONVINCING = 16
 TRIAL, TRIAL_PASSES = 128, 4
 # After a trial that passed, running out of these is less likely than a hardware fault.
 MAX_ATTEMPTS = 8192
+# Terms are opposed when they occur together this many times less often than independent ones would.
+OPPOSED = 200
 MAX_DIAGNOSES = 24
 WITNESSES = 1024
 
@@ -69,7 +71,13 @@ class Sampler:
         self.denoise = model.prior.denoise if unguided else tilted(model.prior, model.classifiers, goal)
         default = STEPS_FROM_ANCHORS if len(self.matches) >= CONVINCING else STEPS_FROM_NOISE
         self.sigmas = noise_levels(self._start(), steps or default)
-        self.possible = unguided or len(self.matches) >= CONVINCING or len(self.witnesses.latents) >= TRIAL_PASSES
+        self._proven = unguided or len(self.matches) >= CONVINCING
+
+    @cached_property
+    def possible(self) -> bool:
+        if self._proven:
+            return True
+        return not _opposed(self.model.anchors, self.goal) and len(self.witnesses.latents) >= TRIAL_PASSES
 
     @cached_property
     def witnesses(self) -> Readings:
@@ -100,6 +108,24 @@ class Sampler:
         else:
             x = np.sqrt(variances + self.sigmas[0] ** 2) * noise[1]
         return solve(self.denoise, variances, x, self.sigmas, noise[2:])
+
+
+def _opposed(anchors: Readings, goal: Goal) -> bool:
+    """Whether common terms, two or all, almost never occur together.
+
+    Guidance can draw a combination that is merely rare. Forced to join terms that the data keeps apart, it finds
+    latents that fool the classifiers.
+    """
+    if not isinstance(goal, Group) or not goal.parts or not len(anchors.latents):
+        return False
+    if goal.either:
+        return all(_opposed(anchors, part) for part in goal.parts)
+    met = np.array([anchors.meet(part) for part in goal.parts], np.float32)
+    shares = met.mean(1)
+    found = np.append(met @ met.T, met.min(0).sum())
+    by_chance = np.append(np.outer(shares, shares), shares.prod()) * met.shape[1]
+    apart = (found < CONVINCING) & (by_chance > OPPOSED * (found + 1))
+    return bool(apart.any()) or any(_opposed(anchors, part) for part in goal.parts)
 
 
 def trial(model: Model, goal: Goal, draw: Draw) -> Floats:

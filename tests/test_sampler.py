@@ -101,3 +101,12 @@ def test_the_papers_methods_meet_a_negation_without_leaving_the_data(model, meth
     samples = query.sample(range(300), check=True)
     assert (samples[:, 0] < 0).all() and (samples[:, 2] > 0).all()
     assert np.abs(samples).max() < 4.5
+
+
+def test_terms_that_the_data_keeps_apart_are_refused_though_guidance_could_force_them():
+    model = Mixture([0.5, 0.5], [[1, 1], [-1, -1]], 0.25).model({"is_a": [1, 0], "is_b": [0, 1]})
+    forced = request(model, "is_a & ~is_b")
+    assert model.accepts(forced.goal, forced.sample(range(100), check=False)).mean() > 0.2
+    for query in ("is_a & ~is_b", "is_a & ~is_b | ~is_a & is_b"):
+        with pytest.raises(UnsatisfiableError, match="is_b"):
+            request(model, query).sample([0], check=True)

@@ -19,6 +19,10 @@ class Denoiser(nn.Module):
         self.inner = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
         self.outer = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
         self.last = nn.Linear(width, dim)
+        # With the usual small weights every unit starts in its linear range, where training stalls at the Gaussian.
+        for name, weight in self.named_parameters():
+            if name.startswith(("first", "inner")) and weight.ndim == 2:
+                nn.init.kaiming_normal_(weight, nonlinearity="linear")
         nn.init.zeros_(self.last.weight)
         nn.init.zeros_(self.last.bias)
 
