@@ -9,22 +9,55 @@ stages:
     deps: [pipeline/stages/check.py, inference/errors.py, pipeline/environment.py, pipeline/mlflow_run.py,
           pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py]
 
+  checkpoint:
+    desc: Check the pretrained generator, if there is one
+    cmd: sh pipeline/stage.sh checkpoint
+    params: [data, generator, encode]
+    deps: [pipeline/stages/checkpoint.py, inference/attribute.py, inference/bundle.py, inference/classifier.py,
+      inference/ddim.py, inference/decoding.py, inference/errors.py, inference/images.py, inference/lazy.py,
+          inference/seeds.py, pipeline/checkpoints/__init__.py, pipeline/checkpoints/diffae.py,
+          pipeline/checkpoints/nvidia.py, pipeline/checkpoints/rosinality.py,
+          pipeline/checkpoints/stylegan2.py, pipeline/checkpoints/tensorflow.py,
+          pipeline/checkpoints/unpickling.py, pipeline/checkpoints/weights.py, pipeline/data/shape.py,
+          pipeline/environment.py, pipeline/generators.py, pipeline/mlflow_run.py,
+          pipeline/models/autoencoder.py, pipeline/models/diffae.py, pipeline/models/inverter.py,
+          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
+          pipeline/stage.py, pipeline/tracking.py]
+    outs:
+      - outputs/checkpoint:
+          cache: false
+      - outputs/logs/checkpoint
+
   images:
     desc: Read the images into shards, and hold some out
     cmd: sh pipeline/stage.sh images
     params: [data]
-    deps: ["${data.images}/.", pipeline/stages/images.py, inference/decoding.py, inference/errors.py,
-          inference/images.py, pipeline/data/folder.py, pipeline/data/split.py, pipeline/data/store.py,
-          pipeline/environment.py, pipeline/mlflow_run.py, pipeline/params.py, pipeline/paths.py,
-          pipeline/stage.py, pipeline/tracking.py]
+    deps: [outputs/checkpoint, "${data.images}/.", pipeline/stages/images.py, inference/arrays.py,
+          inference/attribute.py, inference/bundle.py, inference/classifier.py, inference/ddim.py,
+          inference/decoding.py, inference/errors.py, inference/images.py, inference/lazy.py,
+          inference/seeds.py, pipeline/checkpoints/__init__.py, pipeline/checkpoints/diffae.py,
+          pipeline/checkpoints/nvidia.py, pipeline/checkpoints/rosinality.py,
+          pipeline/checkpoints/stylegan2.py, pipeline/checkpoints/tensorflow.py,
+          pipeline/checkpoints/unpickling.py, pipeline/checkpoints/weights.py, pipeline/cluster/__init__.py,
+          pipeline/cluster/mailbox.py, pipeline/cluster/session.py, pipeline/cluster/train.py,
+          pipeline/cluster/work.py, pipeline/data/arrays.py, pipeline/data/attributes.py,
+          pipeline/data/cells.py, pipeline/data/drawn.py, pipeline/data/folder.py, pipeline/data/kinds.py,
+          pipeline/data/labels.py, pipeline/data/matching.py, pipeline/data/notes.py, pipeline/data/shape.py,
+          pipeline/data/split.py, pipeline/data/store.py, pipeline/data/table.py, pipeline/environment.py,
+          pipeline/generators.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
+          pipeline/models/diffae.py, pipeline/models/inverter.py, pipeline/models/saving.py,
+          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
+          pipeline/tracking.py, pipeline/training/batches.py, pipeline/training/encoding.py,
+          pipeline/training/inverter.py, pipeline/training/loop.py, pipeline/training/worker.py]
     outs: [outputs/images, outputs/logs/images]
 
   labels:
     desc: Read the attributes
     cmd: sh pipeline/stage.sh labels
     params: [data, labels]
-    deps: [outputs/images, "${data.labels}/.", pipeline/stages/labels.py, inference/decoding.py,
-          inference/errors.py, inference/images.py, pipeline/data/attributes.py, pipeline/data/cells.py,
+    deps: [outputs/images, "${data.labels}/.", pipeline/stages/labels.py, inference/arrays.py,
+          inference/classifier.py, inference/decoding.py, inference/errors.py, inference/images.py,
+          inference/lazy.py, pipeline/data/arrays.py, pipeline/data/attributes.py, pipeline/data/cells.py,
           pipeline/data/folder.py, pipeline/data/inspection.py, pipeline/data/kinds.py,
           pipeline/data/labels.py, pipeline/data/matching.py, pipeline/data/notes.py, pipeline/data/split.py,
           pipeline/data/store.py, pipeline/data/table.py, pipeline/environment.py, pipeline/mlflow_run.py,
@@ -32,31 +65,43 @@ stages:
     outs: [outputs/labels, outputs/logs/labels]
 
   generator:
-    desc: Train the encoder and the synthesis network
+    desc: Train the built-in generator, or a pretrained StyleGAN2's encoder
     cmd: sh pipeline/stage.sh generator
     params: [seed, generator]
-    deps: [outputs/images, pipeline/stages/generator.py, inference/decoding.py, inference/errors.py,
-          inference/images.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
+    deps: [outputs/checkpoint, outputs/images, pipeline/stages/generator.py, inference/attribute.py,
+          inference/bundle.py, inference/classifier.py, inference/ddim.py, inference/decoding.py,
+          inference/errors.py, inference/images.py, inference/lazy.py, inference/seeds.py,
+          pipeline/checkpoints/__init__.py, pipeline/checkpoints/diffae.py, pipeline/checkpoints/nvidia.py,
+          pipeline/checkpoints/rosinality.py, pipeline/checkpoints/stylegan2.py,
+          pipeline/checkpoints/tensorflow.py, pipeline/checkpoints/unpickling.py,
+          pipeline/checkpoints/weights.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
           pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
-          pipeline/data/split.py, pipeline/data/store.py, pipeline/environment.py, pipeline/mlflow_run.py,
-          pipeline/models/autoencoder.py, pipeline/models/critic.py, pipeline/models/resnet.py,
-          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
-          pipeline/stage.py, pipeline/tracking.py, pipeline/training/batches.py,
-          pipeline/training/generator.py, pipeline/training/loop.py, pipeline/training/worker.py]
+          pipeline/data/shape.py, pipeline/data/split.py, pipeline/data/store.py, pipeline/environment.py,
+          pipeline/generators.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
+          pipeline/models/critic.py, pipeline/models/diffae.py, pipeline/models/inverter.py,
+          pipeline/models/resnet.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
+          pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py,
+          pipeline/training/batches.py, pipeline/training/generator.py, pipeline/training/inverter.py,
+          pipeline/training/loop.py, pipeline/training/worker.py]
     outs: [outputs/generator, outputs/logs/generator]
 
   encode:
-    desc: Encode every image
+    desc: Encode every image, and sample a StyleGAN2
     cmd: sh pipeline/stage.sh encode
-    params: [generator]
+    params: [seed, generator, encode]
     deps: [outputs/images, outputs/generator, pipeline/stages/encode.py, inference/attribute.py,
-          inference/bundle.py, inference/classifier.py, inference/decoding.py, inference/errors.py,
-          inference/images.py, inference/lazy.py, inference/photos.py, pipeline/cluster/__init__.py,
-          pipeline/cluster/mailbox.py, pipeline/cluster/session.py, pipeline/cluster/train.py,
-          pipeline/cluster/work.py, pipeline/data/latents.py, pipeline/data/split.py, pipeline/data/store.py,
-          pipeline/environment.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
+          inference/bundle.py, inference/classifier.py, inference/ddim.py, inference/decoding.py,
+          inference/errors.py, inference/images.py, inference/lazy.py, inference/photos.py, inference/seeds.py,
+      pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py, pipeline/cluster/session.py,
+          pipeline/cluster/train.py, pipeline/cluster/work.py, pipeline/data/labels.py,
+          pipeline/data/latents.py, pipeline/data/shape.py, pipeline/data/split.py, pipeline/data/store.py,
+          pipeline/environment.py, pipeline/generators.py, pipeline/mlflow_run.py,
+          pipeline/models/autoencoder.py, pipeline/models/diffae.py, pipeline/models/inverter.py,
           pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
-          pipeline/stage.py, pipeline/tracking.py, pipeline/training/encoding.py, pipeline/training/worker.py]
+          pipeline/stage.py, pipeline/tracking.py, pipeline/training/batches.py,
+          pipeline/training/classifier.py, pipeline/training/encoding.py, pipeline/training/inverter.py,
+          pipeline/training/labelling.py, pipeline/training/loop.py, pipeline/training/targets.py,
+          pipeline/training/worker.py]
     outs: [outputs/latents, outputs/logs/encode]
 
   prior:
@@ -78,13 +123,17 @@ stages:
     cmd: sh pipeline/stage.sh classifiers
     params: [seed, classifiers]
     deps: [outputs/latents, outputs/labels, pipeline/stages/classifiers.py, inference/attribute.py,
-          inference/bundle.py, inference/classifier.py, inference/decoding.py, inference/errors.py,
-          inference/images.py, inference/lazy.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
-          pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
-          pipeline/data/labels.py, pipeline/data/latents.py, pipeline/environment.py, pipeline/mlflow_run.py,
+          inference/bundle.py, inference/classifier.py, inference/ddim.py, inference/decoding.py,
+          inference/errors.py, inference/images.py, inference/lazy.py, inference/seeds.py,
+          pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py, pipeline/cluster/session.py,
+          pipeline/cluster/train.py, pipeline/cluster/work.py, pipeline/data/labels.py,
+          pipeline/data/latents.py, pipeline/data/shape.py, pipeline/environment.py, pipeline/generators.py,
+          pipeline/mlflow_run.py, pipeline/models/autoencoder.py, pipeline/models/diffae.py,
+          pipeline/models/inverter.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
           pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py,
-          pipeline/training/classifier.py, pipeline/training/loop.py, pipeline/training/targets.py,
-          pipeline/training/worker.py]
+          pipeline/training/batches.py, pipeline/training/classifier.py, pipeline/training/encoding.py,
+          pipeline/training/inverter.py, pipeline/training/labelling.py, pipeline/training/loop.py,
+          pipeline/training/targets.py, pipeline/training/worker.py]
     outs: [outputs/classifiers, outputs/logs/classifiers]
 
   graphs:
@@ -92,9 +141,11 @@ stages:
     cmd: sh pipeline/stage.sh graphs
     deps: [outputs/generator, outputs/prior, pipeline/stages/graphs.py, inference/attribute.py,
           inference/backends/half.py, inference/backends/job.py, inference/backends/onnx_runtime.py,
-          inference/bundle.py, inference/classifier.py, inference/decoding.py, inference/errors.py,
-          inference/images.py, inference/lazy.py, pipeline/environment.py, pipeline/export.py,
-          pipeline/mlflow_run.py, pipeline/models/autoencoder.py, pipeline/models/denoiser.py,
+          inference/bundle.py, inference/classifier.py, inference/ddim.py, inference/decoding.py,
+          inference/errors.py, inference/images.py, inference/lazy.py, inference/seeds.py,
+          pipeline/data/shape.py, pipeline/environment.py, pipeline/export.py, pipeline/generators.py,
+          pipeline/graphs.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
+          pipeline/models/denoiser.py, pipeline/models/diffae.py, pipeline/models/inverter.py,
           pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
           pipeline/stage.py, pipeline/tracking.py]
     outs: [outputs/graphs, outputs/logs/graphs]
@@ -131,23 +182,24 @@ stages:
     cmd: sh pipeline/stage.sh evaluate
     params: [seed, evaluate]
     deps: [pipeline/report/templates, outputs/bundle, outputs/judge, outputs/images, outputs/labels,
-          pipeline/stages/evaluate.py, inference/__init__.py, inference/attribute.py,
+          pipeline/stages/evaluate.py, inference/__init__.py, inference/arrays.py, inference/attribute.py,
           inference/backends/__init__.py, inference/backends/cache.py, inference/backends/choice.py,
           inference/backends/cuda.py, inference/backends/half.py, inference/backends/job.py,
           inference/backends/onnx_runtime.py, inference/backends/open_vino.py, inference/backends/tensor_rt.py,
-      inference/branches.py, inference/bundle.py, inference/classifier.py, inference/decoding.py,
-          inference/editing.py, inference/engine.py, inference/errors.py, inference/generator.py,
-          inference/goal.py, inference/guidance.py, inference/images.py, inference/intervals.py,
-          inference/lazy.py, inference/methods.py, inference/paper.py, inference/photos.py, inference/prior.py,
-      inference/query.py, inference/result.py, inference/sampling.py, inference/seeds.py, inference/solver.py,
-          inference/syntax.py, pipeline/data/labels.py, pipeline/data/split.py, pipeline/data/store.py,
-          pipeline/environment.py, pipeline/evaluation/composition.py, pipeline/evaluation/distances.py,
-          pipeline/evaluation/edits.py, pipeline/evaluation/features.py, pipeline/evaluation/overview.py,
-          pipeline/evaluation/setting.py, pipeline/evaluation/terms.py, pipeline/evaluation/viewer.py,
-          pipeline/mlflow_run.py, pipeline/models/autoencoder.py, pipeline/models/judge.py,
-          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
-          pipeline/report/__init__.py, pipeline/report/charts.py, pipeline/report/page.py,
-          pipeline/report/wording.py, pipeline/stage.py, pipeline/tracking.py]
+      inference/branches.py, inference/bundle.py, inference/classifier.py, inference/ddim.py,
+          inference/decoding.py, inference/editing.py, inference/engine.py, inference/errors.py,
+          inference/generator.py, inference/goal.py, inference/guidance.py, inference/images.py,
+          inference/intervals.py, inference/lazy.py, inference/methods.py, inference/model.py,
+          inference/paper.py, inference/photos.py, inference/prior.py, inference/query.py, inference/result.py,
+      inference/sampling.py, inference/seeds.py, inference/solver.py, inference/syntax.py,
+          pipeline/data/labels.py, pipeline/data/split.py, pipeline/data/store.py, pipeline/environment.py,
+          pipeline/evaluation/composition.py, pipeline/evaluation/distances.py, pipeline/evaluation/edits.py,
+          pipeline/evaluation/features.py, pipeline/evaluation/overview.py, pipeline/evaluation/setting.py,
+          pipeline/evaluation/terms.py, pipeline/evaluation/viewer.py, pipeline/mlflow_run.py,
+          pipeline/models/autoencoder.py, pipeline/models/judge.py, pipeline/models/saving.py,
+          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/report/__init__.py,
+          pipeline/report/charts.py, pipeline/report/page.py, pipeline/report/wording.py, pipeline/stage.py,
+          pipeline/tracking.py]
     outs: [outputs/plots, outputs/report, outputs/composed.png, outputs/logs/evaluate]
     metrics: [outputs/metrics.json]
 

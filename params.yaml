@@ -4,7 +4,7 @@
 seed: 0
 
 data:
-  images: data/digits/images      # a folder, read with its subfolders
+  images: data/digits/images      # a folder, read with its subfolders; or an .npy of a checkpoint's latents
   labels: data/digits/labels.csv  # a table; for one class per folder, the image folder again
   size: 32                        # side of the generated images: a power of two, 8 to 1024
   channels: auto                  # auto, 1 (greyscale) or 3 (colour)
@@ -32,9 +32,10 @@ cluster:
   workers: auto  # training processes; auto is one per GPU, or two on CPUs
   address: null  # a running Ray cluster; with null and no RAY_ADDRESS, a private local one starts
 
-# An encoder and a StyleGAN2 synthesis network, trained together.
+# An encoder and a StyleGAN2 synthesis network, trained together. Given a StyleGAN2 checkpoint, only an encoder is
+# trained, without latent_dim and the keys after mirror. Given a Diffusion Autoencoder, nothing is.
 generator:
-  checkpoint: null
+  checkpoint: null          # a pretrained generator, which then decides data.size and data.channels
   steps: 3600
   batch_size: 64            # over all workers
   learning_rate: 0.003
@@ -47,6 +48,13 @@ generator:
   perceptual_network: null  # a ResNet-18: a safetensors file, or a Hugging Face name such as timm/resnet18.a1_in1k
   perceptual: 1.0           # weight of the loss in that network's features
   adversarial: 0.0          # weight of the adversarial loss
+
+# Where the latents come from. Only a StyleGAN2 checkpoint has a choice.
+encode:
+  route: auto      # sample: label the generator's samples with an image model; invert: encode the images
+  refine_steps: 0  # with invert, steps of optimisation on each image's latent
+  samples: 100000  # with sample, latents drawn for the prior,
+  labelled: 20000  # and how many of them are decoded and labelled
 
 # The latent diffusion model.
 prior:

@@ -11,11 +11,11 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, PositiveInt, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StringConstraints, ValidationError
 
 from inference.attribute import Attribute
 from inference.errors import BundleError
@@ -25,6 +25,9 @@ T = TypeVar("T")
 FORMAT = 1
 MANIFEST = "manifest.json"
 DECODER, ENCODER, DENOISER, PRIOR, PROBE = "decoder.onnx", "encoder.onnx", "prior.onnx", "prior.npz", "probe.npz"
+REFINER, MAPPING = "refiner.onnx", "mapping.onnx"
+REFINEMENTS = 4  # passes of a StyleGAN2's refiner over a photo
+GeneratorKind = Literal["built-in", "stylegan2", "diffae"]
 FileName = Annotated[str, StringConstraints(pattern=r"^(attributes/)?[\w-]+\.(onnx|npz)$")]
 
 
@@ -32,10 +35,14 @@ class GeneratorInfo(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     id: str  # a hash of the weights: latents mean something only to the generator that has it
+    kind: GeneratorKind = "built-in"
     latent_dim: PositiveInt
+    layers: int = Field(1, ge=1, le=64)  # of a StyleGAN2's W+ codes
+    noise_dim: int = Field(0, ge=0, le=1 << 20)  # of the mapping network, in a bundle that has it in place of a prior
+    timesteps: int = Field(1000, ge=1, le=1 << 20)  # of a Diffusion Autoencoder's schedule
     preprocessing: Preprocessing
-    typical_misfit: float  # of held-out images
-    largest_misfit: float  # past this, an image is not of the kind that the generator draws
+    typical_misfit: float = 0.0  # of held-out images
+    largest_misfit: float | None = None  # past this, an image is not of the kind that the generator draws
 
 
 class Manifest(BaseModel):

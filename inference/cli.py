@@ -77,7 +77,8 @@ def _compose(args: argparse.Namespace) -> None:
     output, is_folder = destination(args.output)
     engine, first = _engine(args), next(seeds.stream(args.seed))
     chosen = itertools.islice(seeds.stream(first), seeds.count(args.num_images))
-    results = (engine.compose(args.query, seed=part, **_options(args)) for part in _chunks(engine, chosen, is_folder))
+    options = _options(args, "truncation")
+    results = (engine.compose(args.query, seed=part, **options) for part in _chunks(engine, chosen, is_folder))
     print(save_folder(results, output) if is_folder else next(results).save(output))
     if args.seed is None:
         print(f"--seed {first} gives these again.", file=sys.stderr)
@@ -90,10 +91,11 @@ def _edit(args: argparse.Namespace) -> None:
     engine = _engine(args)
     options = _options(args, "strength", "pull")
     options["keep"] = [name for names in args.keep for name in names.split(",")]
-    if any(path.suffix.lower() == ".npz" for path in args.images):
+    if any(path.suffix.lower() in (".npz", ".npy") for path in args.images):
         if len(args.images) > 1:
-            raise InputError("Give a saved .npz result alone, without other images.")
-        return print(engine.edit(Result.load(args.images[0]), args.query, seed=args.seed, **options).save(args.output))
+            raise InputError("Give a saved .npz result or an .npy of latents alone, without other images.")
+        source = Result.load(args.images[0]) if args.images[0].suffix.lower() == ".npz" else args.images[0]
+        return print(engine.edit(source, args.query, seed=args.seed, **options).save(args.output))
     chosen = itertools.repeat(0) if args.seed is None else seeds.stream(args.seed)
     results = (
         engine.edit(part, args.query, seed=list(itertools.islice(chosen, len(part))), **options)
@@ -108,7 +110,7 @@ def _info(args: argparse.Namespace) -> None:
         return print(json.dumps(engine.manifest.model_dump(), indent=2))
     generator = engine.manifest.generator
     size, colour = generator.preprocessing.size, "colour" if generator.preprocessing.channels == 3 else "greyscale"
-    print(f"{size}x{size} {colour} images from {generator.latent_dim}-dimensional latents")
+    print(f"{size}x{size} {colour} images from {generator.latent_dim}-dimensional latents ({generator.kind})")
     if engine.manifest.mlflow_run:
         print(f"MLflow run: {engine.manifest.mlflow_run}")
     width = max(map(len, engine.attributes), default=0)
@@ -146,9 +148,10 @@ def _parser() -> argparse.ArgumentParser:
     compose = command("compose", "draw new images that meet a query", _compose, COMPOSERS)
     compose.add_argument("query", nargs="?", default="", metavar="QUERY", help="such as 'smile & ~glasses & age > 60'")
     compose.add_argument("-n", "--num-images", type=int, default=16, help="default: %(default)s")
+    compose.add_argument("--truncation", type=float, default=1.0, metavar="PSI", help="below 1 is more typical")
 
     edit = command("edit", "change images so that they meet a query", _edit, EDITORS)
-    edit.add_argument("images", nargs="+", type=Path, metavar="IMAGE", help="pictures, or one saved .npz result")
+    edit.add_argument("images", nargs="+", type=Path, metavar="IMAGE", help="pictures, a saved .npz, or .npy latents")
     edit.add_argument("query", metavar="QUERY", help="such as 'glasses'")
     edit.add_argument("--keep", action="append", default=[], metavar="A,B", help="attributes to hold exactly")
     edit.add_argument("--strength", type=float, default=1.0, help="0 changes nothing, 1 is plain, 2 exaggerates")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -16,15 +15,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from inference import backends, methods, photos, seeds
 from inference.attribute import Attribute
-from inference.bundle import DENOISER, PRIOR, Bundle, attribute_file
-from inference.classifier import Classifier, Floats, Mask
+from inference.bundle import DENOISER, MAPPING, Bundle, attribute_file
+from inference.classifier import Floats, Mask
 from inference.decoding import is_single
 from inference.errors import BundleError, InputError, UnsatisfiableError
-from inference.generator import Generator
+from inference.generator import Generator, moved_to, single
 from inference.goal import Readings
 from inference.images import Pixels, Source
 from inference.methods import GuidanceScale, Request
-from inference.prior import Prior, Space
+from inference.model import read_model, truncated
 from inference.query import nearest
 from inference.result import Result
 from inference.sampling import Model
@@ -63,24 +62,26 @@ class Engine:
         options = options | {"threads": seeds.whole_number("threads", threads, 1, 1024)}
         self.manifest = bundle.manifest
         self.attributes: Mapping[str, Attribute] = MappingProxyType({a.name: a for a in self.manifest.attributes})
-        self._generator = Generator(self.manifest.generator, lambda name: backends.load(name, bundle[name], **options))
 
-        network = backends.load(DENOISER, bundle[DENOISER], **options)
-        space = self._space = bundle.unpack(PRIOR, "space", Space)
-        bundle.require_shape(PRIOR, space.origin.shape, (self.manifest.generator.latent_dim,))
-        anchors = bundle.array(PRIOR, "anchors").astype(np.float32)
-        prior = Prior(space, lambda x, sigma: network(x, np.full((1, 1), sigma, np.float32)), anchors)
-        best, linear = (
-            {
-                n: bundle.unpack(attribute_file(n), group, Classifier).after(space.basis, space.origin)
-                for n in self.attributes
-            }
-            for group in ("best", "linear")
-        )
-        for name, attribute in self.attributes.items():
-            bundle.require_shape(attribute_file(name), best[name].bias.shape, (len(attribute.margins),))
-        self._model = Model(prior, self.attributes, best, linear)
-        self._requests = lru_cache(128)(partial(_prepare, self._model))
+        def load(name: str) -> backends.Graph:
+            return backends.load(name, bundle[name], **options)
+
+        info = self.manifest.generator
+        self._generator = Generator.of(info, load)
+        self._mapping = load(MAPPING) if info.noise_dim else None
+        is_converted = info.kind != "built-in" and info.largest_misfit is None and not self.attributes
+        self._trained = None if is_converted else read_model(bundle, self.attributes, load(DENOISER))
+        if self._trained:
+            self._requests = lru_cache(128)(partial(_prepare, lru_cache(8)(partial(truncated, self._trained))))
+
+    @property
+    def _model(self) -> Model:
+        if self._trained is None:
+            raise BundleError(
+                "This bundle holds a generator alone, with no prior or attributes to guide it. "
+                "`lcg init --checkpoint` makes a project that trains them."
+            )
+        return self._trained
 
     def compose(
         self,
@@ -91,19 +92,24 @@ class Engine:
         method: str = "tilted",
         guidance_scale: GuidanceScale = 1.0,
         num_inference_steps: int | None = None,
+        truncation: float = 1.0,
         check: bool = True,
         batch_size: int | None = None,
         progress: Progress = None,
     ) -> Result:
-        """New images that meet the query. `progress(done, total)` is called after each batch."""
-        request = self._request(query, method, methods.COMPOSERS, guidance_scale, num_inference_steps)
-        chosen = self._seeds(seed, num_images, math.prod(self._generator.shape))
+        """New images that meet the query. `progress(done, total)` is called after each batch.
+
+        `truncation` is StyleGAN's ψ: below 1, latents lie that much nearer their mean, and still meet the query.
+        """
+        draw = self._drawing(query, method, guidance_scale, num_inference_steps, truncation, check)
+        chosen = self._seeds(seed, num_images, self._generator.image_bytes)
         latents = np.empty((len(chosen), self.manifest.generator.latent_dim), np.float32)
         images = np.empty((len(chosen), *self._generator.shape), np.uint8)
+        noise = self._generator.draw_noise(chosen)
         for rows in _batches(len(chosen), batch_size, progress):
-            latents[rows] = self._space.to_latents(request.sample(chosen[rows], check))
-            images[rows] = self._generator.decode(latents[rows])
-        return Result(images, latents, chosen, self.classify(latents), self.manifest.generator.id)
+            latents[rows] = draw(chosen[rows])
+            images[rows] = self._generator.decode(latents[rows], None if noise is None else noise[rows])
+        return Result(images, latents, chosen, self.classify(latents), self.manifest.generator.id, noise=noise)
 
     def sample(
         self,
@@ -114,16 +120,17 @@ class Engine:
         method: str = "tilted",
         guidance_scale: GuidanceScale = 1.0,
         num_inference_steps: int | None = None,
+        truncation: float = 1.0,
         check: bool = True,
         batch_size: int | None = None,
         progress: Progress = None,
     ) -> Floats:
         """The latents [N, D] that `compose` would decode."""
-        request = self._request(query, method, methods.COMPOSERS, guidance_scale, num_inference_steps)
+        draw = self._drawing(query, method, guidance_scale, num_inference_steps, truncation, check)
         chosen = self._seeds(seed, num_images, 0)
         latents = np.empty((len(chosen), self.manifest.generator.latent_dim), np.float32)
         for rows in _batches(len(chosen), batch_size, progress):
-            latents[rows] = self._space.to_latents(request.sample(chosen[rows], check))
+            latents[rows] = draw(chosen[rows])
         return latents
 
     def satisfies(self, latents: ArrayLike, query: QueryLike, *, guidance_scale: GuidanceScale = 1.0) -> Mask:
@@ -150,7 +157,10 @@ class Engine:
         batch_size: int | None = None,
         progress: Progress = None,
     ) -> Result:
-        """Change images as little as makes the query plainly true. It holds from `strength` 1 up."""
+        """Change images as little as makes the query plainly true. It holds from `strength` 1 up.
+
+        `source` is a Result, images, W+ codes [N, L, D], or the path of an .npy of latents.
+        """
         request = self._request(query, method, methods.EDITORS, guidance_scale, num_inference_steps)
         strength = methods.number("strength", strength, high=10)
         pull = pull if pull is None else methods.number("pull", pull, low=0.001)
@@ -164,9 +174,9 @@ class Engine:
         exact = kept | ((set(before.edited) & set(self.attributes)) - request.named)
         how = methods.Edit(exact, strength, pull, check)
 
-        latents, images = before.latents.copy(), before.images.copy()
+        space, latents, images = self._model.prior.space, before.latents.copy(), before.images.copy()
         for rows in _batches(len(before), batch_size, progress):
-            u = self._space.from_latents(latents[rows])
+            u = space.from_latents(single(latents[rows]))
             edited, failed = request.edit(u, chosen[rows], how)
             if failed.any():
                 holding = f" while holding {', '.join(sorted(exact))}" if exact else ""
@@ -178,10 +188,11 @@ class Engine:
                 )
             moved = (edited != u).any(1)
             changed = rows.start + np.flatnonzero(moved)
-            latents[changed] = self._space.to_latents(edited[moved])
-            images[changed] = self._generator.decode(latents[changed])
+            latents[changed] = moved_to(latents[changed], space.to_latents(edited[moved]))
+            noise = None if before.noise is None else before.noise[changed]
+            images[changed] = self._generator.decode(latents[changed], noise)
             if before.photos is not None and before.photo_latents is not None and len(changed):
-                plain = self._generator.decode(before.photo_latents[changed])
+                plain = self._generator.decode(before.photo_latents[changed], noise)
                 images[changed] = photos.with_detail(images[changed], plain, before.photos[changed])
         asked = tuple(sorted(request.named.union(before.edited))) if strength else before.edited
         return replace(
@@ -189,15 +200,25 @@ class Engine:
         )
 
     def encode(self, images: Source | Iterable[Source]) -> Floats:
-        """Latents [N, D] of images in any form, preprocessed as in training."""
+        """Latents [N, D] of images in any form, preprocessed as in training. A StyleGAN2's are W+ [N, L, D]."""
         return self._generator.encode(self.manifest.generator.preprocessing.load_all(images))
 
-    def decode(self, latents: ArrayLike) -> Pixels:
-        """uint8 images [N, H, W, C]."""
-        return self._generator.decode(self._generator.latents(latents))
+    def decode(
+        self, latents: ArrayLike, *, noise: ArrayLike | None = None, num_inference_steps: int | None = None
+    ) -> Pixels:
+        """uint8 images [N, H, W, C] of latents [N, D], or of a StyleGAN2's W+ codes [N, L, D].
+
+        A Diffusion Autoencoder also takes its stochastic codes [N, C, H, W], by default that of seed 0 for every
+        image, and a number of DDIM steps in place of its default solver.
+        """
+        latents, steps = self._generator.latents(latents), num_inference_steps
+        steps = steps if steps is None else seeds.whole_number("num_inference_steps", steps, 1, 1 << 20)
+        return self._generator.decode(latents, self._generator.noise(noise, len(latents)), steps)
 
     def classify(self, latents: ArrayLike) -> dict[str, NDArray[Any]]:
         """For each attribute, [N] probabilities (binary), class names (categorical) or values (continuous)."""
+        if self._trained is None:
+            return {}
         readings = self._read(latents)
         return {name: attribute.read(readings[name]) for name, attribute in self.attributes.items()}
 
@@ -207,15 +228,34 @@ class Engine:
         return self._bundle.array(attribute_file(name), "linear.weight")
 
     def _read(self, latents: ArrayLike) -> Readings:
-        return Readings(self._model.classifiers, self._space.from_latents(self._generator.latents(latents)))
+        u = self._model.prior.space.from_latents(single(self._generator.latents(latents)))
+        return Readings(self._model.classifiers, u)
+
+    def _drawing(
+        self, query: QueryLike, method: str, scale: GuidanceScale, steps: int | None, truncation: float, check: bool
+    ) -> Callable[[list[int]], Floats]:
+        """From images' seeds to their latents."""
+        psi = methods.number("truncation", truncation, high=2)
+        if (mapping := self._mapping) and not as_text(query).strip() and method in methods.COMPOSERS:
+            width, fixed = self.manifest.generator.noise_dim, np.full((1, 1), psi, np.float32)
+            return lambda chosen: mapping(seeds.normal([(seed, 0) for seed in chosen], 1, width)[0], fixed)
+        request = self._request(query, method, methods.COMPOSERS, scale, steps, psi)
+        return lambda chosen: request.model.prior.space.to_latents(request.sample(chosen, check))
 
     def _request(
-        self, query: QueryLike, method: str, known: tuple[str, ...], scale: GuidanceScale, steps: int | None
+        self,
+        query: QueryLike,
+        method: str,
+        known: tuple[str, ...],
+        scale: GuidanceScale,
+        steps: int | None,
+        psi: float = 1.0,
     ) -> Request:
         if method not in known:
             raise InputError(f"There is no method {method!r} here. {nearest(str(method), known)}")
         steps = steps if steps is None else seeds.whole_number("num_inference_steps", steps, 2, 1000)
-        return self._requests(as_text(query), method, methods.scales(self._model, scale), steps)
+        scales = methods.scales(self._model, scale)
+        return self._requests(as_text(query), method, scales, steps, psi)
 
     def _seeds(self, seed: Seed, num_images: int, image_bytes: int) -> list[int]:
         count = seeds.count(num_images, seed)
@@ -231,19 +271,28 @@ class Engine:
         source = list(source) if isinstance(source, Iterator) and not is_single(source) else source
         if isinstance(source, list | tuple) and any(isinstance(item, Result) for item in source):
             raise InputError("Give one Result, not a list. To pick some of its images, index it: result[[0, 2]].")
-        before = self._own(source) if isinstance(source, Result) else self._from_photos(source)
+        if isinstance(source, Result):
+            before = self._own(source)
+        elif (latents := self._generator.latents_in(source)) is not None:
+            images = self._generator.decode(latents)
+            before = Result(images, latents, [0] * len(images), {}, self.manifest.generator.id)
+        else:
+            before = self._from_photos(source)
         if not len(before):
             raise InputError("There are no images to edit.")
         given = source if isinstance(source, list | tuple) else [source] * len(before)
         names = [os.fspath(x) if isinstance(x, str | os.PathLike) else f"Image {i}" for i, x in enumerate(given)]
-        if check and not isinstance(source, Result):
-            self._generator.require_fit(before.images, self._generator.decode(before.latents), names)
-        return before, names
+        if before.photos is None or isinstance(source, Result):
+            return before, names
+        if check:
+            self._generator.require_fit(before.images, before.latents, names)
+        return replace(before, noise=self._generator.find_noise(before.images, before.latents)), names
 
     def _own(self, result: Result) -> Result:
         if result.generator != self.manifest.generator.id or result.images.shape[1:] != self._generator.shape:
             raise InputError("This Result comes from another generator. To edit its pictures here, pass its .images.")
-        return replace(result, latents=self._generator.latents(result.latents))
+        noise = self._generator.noise(result.noise, len(result))
+        return replace(result, latents=self._generator.latents(result.latents), noise=noise)
 
     def _from_photos(self, source: Source | Iterable[Source]) -> Result:
         images = self.manifest.generator.preprocessing.load_all(source)
@@ -251,8 +300,15 @@ class Engine:
         return Result(images, latents, [0] * len(images), {}, self.manifest.generator.id, (), images, latents)
 
 
-def _prepare(model: Model, text: str, method: str, scales: tuple[tuple[str, float], ...], steps: int | None) -> Request:
-    return Request(model, text, method, dict(scales).__getitem__, steps)
+def _prepare(
+    models: Callable[[float], Model],
+    text: str,
+    method: str,
+    scales: tuple[tuple[str, float], ...],
+    steps: int | None,
+    psi: float,
+) -> Request:
+    return Request(models(psi), text, method, dict(scales).__getitem__, steps)
 
 
 def _batches(count: int, size: int | None, progress: Progress) -> Iterator[slice]:

@@ -36,13 +36,13 @@ PICTURES = {
     ".tif": 32_767,
     ".tiff": 32_767,
 }
-_ARRAYS = ("images", "latents", "photos", "photo_latents")
+_ARRAYS = ("images", "latents", "photos", "photo_latents", "noise")
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
     images: Pixels = field(repr=False)  # uint8 [N, H, W, C]
-    latents: Floats = field(repr=False)  # [N, D]
+    latents: Floats = field(repr=False)  # [N, D], or W+ codes [N, L, D]
     seeds: list[int]
     attributes: dict[str, NDArray[Any]] = field(repr=False)  # as `Engine.classify` gives them
     generator: str = field(repr=False)  # the id of the only generator that can edit this further
@@ -50,6 +50,7 @@ class Result:
     # The real images that these edits began from, whose detail every later edit carries over too.
     photos: Pixels | None = field(default=None, repr=False)
     photo_latents: Floats | None = field(default=None, repr=False)
+    noise: Floats | None = field(default=None, repr=False)  # a Diffusion Autoencoder's x_T, [N, C, H, W]
 
     def __post_init__(self) -> None:
         parts: list[Any] = [self.seeds, *self.attributes.values(), *(getattr(self, name) for name in _ARRAYS)]

@@ -61,3 +61,8 @@ def normal(keys: Sequence[Key], steps: int, dim: int) -> Floats:
     for row, (seed, attempt) in zip(noise, keys, strict=True):
         np.random.Generator(np.random.PCG64(seed + (attempt << 64))).standard_normal(dtype=np.float32, out=row)
     return noise.transpose(1, 0, 2)
+
+
+def stochastic_codes(image_seeds: Sequence[int], shape: tuple[int, int, int]) -> Floats:
+    """A Diffusion Autoencoder's x_T [N, C, H, W], from a stream of each seed that no attempt at a latent reaches."""
+    return normal([(seed, 2**32) for seed in image_seeds], 1, int(np.prod(shape))).reshape(-1, *shape)

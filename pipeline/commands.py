@@ -11,13 +11,20 @@ def register(subparsers: Any) -> None:
     init = subparsers.add_parser("init", help="make a project that is ready for `dvc repro`")
     init.add_argument("directory", metavar="DIR")
     init.add_argument("--images", metavar="FOLDER", help="default: the digits demo")
-    init.add_argument("--labels", metavar="TABLE", help="default: one class a folder")
+    init.add_argument("--labels", metavar="TABLE", help="default: one class a folder; with --latents, also .npy scores")
+    init.add_argument("--checkpoint", metavar="FILE", help="a pretrained StyleGAN2 or Diffusion Autoencoder")
+    init.add_argument("--latents", metavar="FILE.npy", help="the checkpoint's latents, in place of --images")
     init.add_argument("--size", type=int, help="side of the generated images; default: chosen from the images")
     init.add_argument(
         "-S", "--set", action="append", default=[], metavar="KEY=VALUE", help="a param, as in labels.encoding=cp1252"
     )
     init.add_argument("--relink", action="store_true", help="only point an existing project at this installation")
     init.set_defaults(run=_init)
+
+    convert = subparsers.add_parser("convert", help="make a bundle of a pretrained generator alone")
+    convert.add_argument("checkpoint", metavar="CHECKPOINT", help="a StyleGAN2 or a Diffusion Autoencoder")
+    convert.add_argument("bundle", metavar="BUNDLE", help="a new folder")
+    convert.set_defaults(run=_convert)
 
     inspect = subparsers.add_parser("inspect", help="show what the pipeline would read, before any training")
     inspect.add_argument("--images", metavar="FOLDER", required=True)
@@ -35,12 +42,22 @@ def _init(args: Namespace) -> None:
     _require_extra()
     from pipeline import project
 
+    if args.latents and (args.images or not args.latents.lower().endswith(".npy")):
+        raise InputError("--latents takes an .npy file, and stands in for --images. Give one or the other.")
     if not args.relink:
-        project.init(args.directory, args.images, args.labels, args.size, project.parse_settings(args.set))
-    elif args.images or args.labels or args.size or args.set:
+        settings = project.parse_settings(args.set)
+        project.init(args.directory, args.images or args.latents, args.labels, args.size, settings, args.checkpoint)
+    elif args.checkpoint or args.latents or args.images or args.labels or args.size or args.set:
         raise InputError("--relink changes no params. Give it alone, and edit params.yaml for the rest.")
     else:
         project.relink(args.directory)
+
+
+def _convert(args: Namespace) -> None:
+    _require_extra()
+    from pipeline.convert import convert
+
+    print(f"{args.bundle} holds {convert(args.checkpoint, args.bundle)}.")
 
 
 def _inspect(args: Namespace) -> None:

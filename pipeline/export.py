@@ -22,7 +22,7 @@ def to_onnx(
 ) -> tuple[bytes, dict[str, Floats]]:
     """The graph, and its probe: one row of the inputs, with PyTorch's output.
 
-    The network takes `batched`, which have at least five rows and any number in the graph, then `fixed`.
+    The network takes `batched`, which have at least two rows and any number in the graph, then `fixed`.
     """
     network = network.eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     for noisy in ("torch.onnx", "onnxscript"):
@@ -46,7 +46,7 @@ def to_onnx(
     data: bytes = model.SerializeToString()
 
     session = Session(name, data, torch.get_num_threads())
-    for size in reversed(BATCH_SIZES):
+    for size in sorted({min(size, len(batched[0])) for size in BATCH_SIZES}, reverse=True):
         inputs = [*(x[:size].contiguous() for x in batched), *fixed]
         with torch.inference_mode():
             expected = network(*inputs).contiguous().numpy()

@@ -31,6 +31,11 @@ class DataParams(Section):
         """The label table, or None for one class per folder, where `labels` names the image folder."""
         return None if self.labels in (None, self.images) else self.labels
 
+    @property
+    def latents(self) -> Path | None:
+        """The file of latents that stands in for the images, if one does."""
+        return self.images if self.images.suffix.lower() == ".npy" else None
+
     @field_validator("crop")
     @classmethod
     def _is_a_box(cls, box: tuple[int, int, int, int] | None) -> tuple[int, int, int, int] | None:
@@ -73,7 +78,7 @@ class ClusterParams(Section):
 
 
 class GeneratorParams(Section):
-    checkpoint: None = None
+    checkpoint: Path | None = None
     steps: PositiveInt = 3600
     batch_size: int = Field(64, ge=2)
     learning_rate: float = Field(0.003, gt=0)
@@ -86,6 +91,13 @@ class GeneratorParams(Section):
     perceptual_network: str | None = None
     perceptual: float = Field(1.0, ge=0)
     adversarial: float = Field(0.0, ge=0)
+
+
+class EncodeParams(Section):
+    route: Literal["auto", "invert", "sample"] = "auto"
+    refine_steps: NonNegativeInt = 0
+    samples: int = Field(100_000, ge=256, le=10_000_000)
+    labelled: int = Field(20_000, ge=256, le=1_000_000)
 
 
 class PriorParams(Section):
@@ -125,6 +137,7 @@ class Params(Section):
     labels: LabelParams = LabelParams()
     cluster: ClusterParams = ClusterParams()
     generator: GeneratorParams = GeneratorParams()
+    encode: EncodeParams = EncodeParams()
     prior: PriorParams = PriorParams()
     classifiers: ClassifierParams = ClassifierParams()
     judge: JudgeParams = JudgeParams()

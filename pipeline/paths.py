@@ -4,6 +4,7 @@ from pathlib import Path
 
 OUTPUTS = Path("outputs")
 
+CHECKPOINT = OUTPUTS / "checkpoint"
 IMAGES = OUTPUTS / "images"
 LABELS = OUTPUTS / "labels"
 GENERATOR = OUTPUTS / "generator"

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from pipeline.data.shape import Shape
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -38,6 +40,10 @@ PHOTOS = Preset(
     },
 )
 
+STYLEGAN_SMALL = Preset("StyleGAN2, 32 px", size=32, minutes=7, params={"generator.steps": 1500})
+STYLEGAN = Preset("StyleGAN2, 64 px", size=64, minutes=10, params={"generator.steps": 1500})
+DIFFUSION = Preset("Diffusion Autoencoder, 32 px", size=32, minutes=7, params={})
+
 # The part of a run that does not depend on the size of the images.
 FIXED_MINUTES = 3
 
@@ -46,6 +52,10 @@ def choose(side: int, grey: bool, size: int | None = None) -> tuple[Preset, int]
     """The preset and the size for images whose shorter side is usually `side`. Little is gained by enlarging them."""
     fitting = size or min(PHOTOS.size, max(8, 1 << (side * 3 // 4).bit_length()))
     return SMALL if grey and fitting <= SMALL.size else PHOTOS, fitting
+
+
+def for_checkpoint(shape: Shape) -> Preset:
+    return DIFFUSION if shape.kind == "diffae" else STYLEGAN_SMALL if shape.size <= STYLEGAN_SMALL.size else STYLEGAN
 
 
 def minutes(preset: Preset, size: int) -> int:

@@ -16,10 +16,12 @@ from ruamel.yaml import YAML, YAMLError
 from inference.decoding import opened
 from inference.errors import InputError
 from pipeline import params, presets
+from pipeline.data.arrays import read_latents, read_scores
 from pipeline.data.attributes import read_attributes
 from pipeline.data.folder import list_images
 from pipeline.data.inspection import overview
 from pipeline.data.notes import printed
+from pipeline.data.shape import Shape, check_route
 from pipeline.data.split import split
 from pipeline.data.store import choose_preprocessing, write_store
 
@@ -40,8 +42,12 @@ def init(
     labels: str | Path | None = None,
     size: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    checkpoint: str | Path | None = None,
 ) -> None:
-    """Check the data, then write the project. `settings` maps keys such as "prior.steps" to values."""
+    """Check the data, then write the project. `settings` maps keys such as "prior.steps" to values.
+
+    `images` is a folder, or an .npy of the checkpoint's latents.
+    """
     root, demo = Path(directory).resolve(), images is None
     if demo and labels is not None:
         raise InputError("--labels needs --images, the folder that holds the labelled images.")
@@ -52,18 +58,30 @@ def init(
     if misplaced := chosen.keys() & {"data.images", "data.labels"}:
         raise InputError(f"Give {min(misplaced)} as --{min(misplaced).removeprefix('data.')}, so that it is checked.")
 
-    preset = presets.SMALL
+    preset, shape = presets.SMALL, None
+    if checkpoint := checkpoint or params.validate(_document(chosen), "lcg init").generator.checkpoint:
+        shape = _check_checkpoint(Path(checkpoint), chosen)
+        chosen |= {"generator.checkpoint": _spelt(Path(checkpoint).resolve(), root)}
+        chosen |= {"data.size": shape.size, "data.channels": shape.channels}
+        preset = presets.for_checkpoint(shape)
+        if demo and shape.size > 2 * presets.SMALL.size:
+            raise InputError(f"{checkpoint} is {shape}, which are not the demo's digits. Add --images or --latents.")
     if images is not None:
         folder, table = Path(images).resolve(), Path(labels or images).resolve()
         if root.is_relative_to(folder):
             raise InputError(
                 f"{root} is within the image folder, so its outputs would count as images. Choose another."
             )
-        side, grey = _check_data(folder, table, params.validate(_document(chosen), "lcg init"))
-        preset, fitting = presets.choose(side, grey, chosen.get("data.size"))
-        places = {"data.images": _spelt(folder, root), "data.labels": _spelt(table, root)}
-        chosen = preset.params | {"data.size": fitting} | chosen | places
-    document = _document(chosen)
+        chosen |= {"data.images": _spelt(folder, root), "data.labels": _spelt(table, root)}
+    asked = params.validate(_document(chosen), "lcg init")
+    check_route(shape, asked)
+    if shape and asked.data.latents:
+        _check_latents(folder, table if labels else None, shape, asked)
+    elif not demo:
+        side, grey = _check_data(folder, table, asked)
+        if shape is None:
+            preset, chosen["data.size"] = presets.choose(side, grey, chosen.get("data.size"))
+    document = _document(preset.params | chosen)
     size = params.validate(document, "lcg init").data.size
 
     try:
@@ -142,6 +160,22 @@ def _check_data(folder: Path, table: Path, settings: params.Params) -> tuple[int
         )
     print(overview(len(names), columns))
     return statistics.median_low(_shorter_side(folder / name) for name in readable), preprocessing.channels == 1
+
+
+def _check_checkpoint(file: Path, settings: Mapping[str, Any]) -> Shape:
+    from pipeline import checkpoints, generators  # torch takes seconds to import
+
+    shape = generators.pretrained(checkpoints.load(file)).shape
+    if settings.get("data.size", shape.size) != shape.size:
+        raise InputError(f"{file} is {shape}, so the size cannot be {settings['data.size']}. Leave it out.")
+    print(f"{file} is {shape}.")
+    return shape
+
+
+def _check_latents(file: Path, scores: Path | None, shape: Shape, settings: params.Params) -> None:
+    names = list(map(str, range(len(read_latents(file, shape.latent_dim)))))
+    with printed() as notes:
+        print(overview(len(names), read_scores(scores, names, settings.labels, notes)))
 
 
 def _shorter_side(file: Path) -> int:

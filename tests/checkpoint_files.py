@@ -172,15 +172,15 @@ def rosinality(model, prefix=""):
     return OrderedDict((prefix + name, value) for name, value in state.items())
 
 
-def diffae():
+def diffae(dim=6):
     """A small model, and the Lightning checkpoint that holds it as the average."""
     torch.manual_seed(0)
     unet = {"stem": 8, "widths": [8, 16], "blocks": 1, "attention": [4], "time_dim": 12, "heads": 2}
     encoder = {"encoder_widths": [8, 8], "encoder_blocks": 2, "encoder_attention": [4]}
-    model = DiffusionAutoencoder(size=8, channels=1, latent_dim=6, **unet, **encoder).eval().requires_grad_(False)
+    model = DiffusionAutoencoder(size=8, channels=1, latent_dim=dim, **unet, **encoder).eval().requires_grad_(False)
     settings = {
-        **{"img_size": 8, "style_ch": 6, "net_ch": 8, "net_ch_mult": (1, 2), "net_num_res_blocks": 1, "net_attn": (4,)},
-        **{"net_beatgans_embed_channels": 12, "net_beatgans_attn_head": 2},
+        **{"img_size": 8, "net_ch": 8, "net_ch_mult": (1, 2), "net_num_res_blocks": 1, "net_attn": (4,)},
+        **{"net_beatgans_embed_channels": 12, "net_beatgans_attn_head": 2, "style_ch": dim},
         **{"net_enc_channel_mult": (1, 1), "net_enc_num_res_blocks": 2, "model_conf": None},
     }
     state = {"x_T": torch.zeros(2, 1, 8, 8), "ema_model.latent_net.layers.0.linear.bias": torch.zeros(3)}

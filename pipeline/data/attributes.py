@@ -57,7 +57,7 @@ def read_attributes(
             params = params.model_copy(update={"missing": []})
         else:
             raise InputError("this is a folder, but not the image folder. Give a label table, or none.")
-        columns = _columns(table, file_column, images, len(names), params, notes, classes=source.is_dir())
+        columns = table_columns(table, file_column, images, len(names), params, notes, classes=source.is_dir())
         if not columns and not source.is_dir():
             raise InputError("no column is usable as an attribute. labels.kinds takes one that was set aside.")
     except InputError as error:
@@ -110,7 +110,7 @@ def _locate(wanted: str, key: str, *namings: list[str]) -> int:
     raise InputError(f"labels.{key} names {wanted!r}, and there is no such column. {hint}")
 
 
-def _columns(
+def table_columns(
     table: Table, file_column: int, images: Images, count: int, params: LabelParams, notes: Notes, classes: bool
 ) -> list[Column]:
     """The table's attributes, sorted by name. With `classes`, they are categorical unless params say otherwise."""

@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 SHARD_BYTES = 16 * 2**20
 SHARD_IMAGES = 1024
+LATENTS = "latents.npy"
 MIN_TRAIN = 8
 FRAME_SAMPLE = 256
 # JPEG leaves this much colour in a grey picture.
@@ -66,6 +67,8 @@ class ImageStore:
         self.names: list[str] = index["train"]["names"] + index["held_out"]["names"]
         self.train_count = len(index["train"]["names"])
         self.unreadable: list[str] = index["unreadable"]
+        # Where the images were drawn from a user's latents: all of those, in the order of `names`.
+        self.latents = folder / LATENTS if (folder / LATENTS).exists() else None
 
 
 def write_store(
@@ -76,11 +79,11 @@ def write_store(
     progress: Callable[[ImageError | None], object] = lambda error: None,
 ) -> ImageStore:
     """Stream the images under `root` into shards. `progress` hears of each file, with its error if it has one."""
-    _check_counts(root, len(split.train), len(split.held_out), unreadable=0)
+    check_counts(root, len(split.train), len(split.held_out), unreadable=0)
     folder = Path(path)
     folder.mkdir(parents=True, exist_ok=True)
     # The index goes first and comes back last, so that an interrupted run leaves nothing that reads as a store.
-    for old in [folder / "index.json", *folder.glob("train-*.npy"), *folder.glob("held_out-*.npy")]:
+    for old in [folder / "index.json", folder / LATENTS, *folder.glob("train-*.npy"), *folder.glob("held_out-*.npy")]:
         old.unlink(missing_ok=True)
 
     capacity = min(SHARD_IMAGES, max(1, SHARD_BYTES // (preprocessing.size**2 * preprocessing.channels)))
@@ -101,7 +104,14 @@ def write_store(
                 part["shards"].append(f"{side}-{len(part['shards']):05}.npy")
                 np.save(folder / part["shards"][-1], np.stack(images))
 
-    _check_counts(root, len(parts["train"]["names"]), len(parts["held_out"]["names"]), len(unreadable))
+    check_counts(root, len(parts["train"]["names"]), len(parts["held_out"]["names"]), len(unreadable))
+    return write_index(folder, preprocessing, parts, unreadable)
+
+
+def write_index(
+    folder: Path, preprocessing: Preprocessing, parts: dict[str, dict[str, list[str]]], unreadable: list[str]
+) -> ImageStore:
+    """`parts` gives the "shards" and "names" of "train" and "held_out"."""
     index = {"preprocessing": asdict(preprocessing), "unreadable": sorted(unreadable), **parts}
     (folder / "index.json").write_bytes(json.dumps(index, indent=1).encode() + b"\n")
     return ImageStore(folder)
@@ -160,7 +170,7 @@ def _batches(names: Sequence[str], capacity: int) -> Iterator[Sequence[str]]:
         yield names[len(names) * index // count : len(names) * (index + 1) // count]
 
 
-def _check_counts(root: str | Path, train: int, held_out: int, unreadable: int) -> None:
+def check_counts(root: str | Path, train: int, held_out: int, unreadable: int) -> None:
     found = f"{root} has {train + held_out} usable images" + (f" and {unreadable} unreadable" if unreadable else "")
     if train + held_out <= MIN_TRAIN:
         raise InputError(f"{found}. The pipeline needs more than {MIN_TRAIN}, and thousands for good pictures.")

@@ -3,6 +3,9 @@
 import hashlib
 import shutil
 import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,7 @@ import torch
 
 from inference.attribute import Attribute
 from inference.bundle import attribute_file, pack
+from inference.classifier import Classifier
 from inference.errors import InputError
 from pipeline import paths, stage
 from pipeline.cluster import connect
@@ -17,10 +21,12 @@ from pipeline.data.labels import Column, read_columns
 from pipeline.data.latents import Latents
 from pipeline.params import Params
 from pipeline.training.classifier import train_classifier
+from pipeline.training.labelling import train_on_samples
 
 # The modules that decide what a classifier learns.
 CODE = (
     "pipeline.training.classifier",
+    "pipeline.training.labelling",
     "pipeline.training.loop",
     "pipeline.training.targets",
     "inference.classifier",
@@ -33,6 +39,12 @@ def main(params: Params, log: stage.Tracker) -> None:
     latents = np.concatenate([stored.train, stored.held_out])
     common = hashlib.sha256(latents.data)
     common.update(f"{len(stored.train)} {params.seed} {params.classifiers}".encode())
+    train: Callable[..., tuple[Attribute, Classifier, Classifier]] = train_classifier
+    if stored.samples:
+        samples = replace(stored.samples, latents=stored.samples.latents[: len(stored.samples.features)])
+        train = partial(train_on_samples, samples=samples)
+        for array in vars(samples).values():
+            common.update(array.tobytes())
     for module in CODE:
         common.update(Path(str(sys.modules[module].__file__)).read_bytes())
 
@@ -44,7 +56,7 @@ def main(params: Params, log: stage.Tracker) -> None:
     if missing := [column for column in columns if not cached(column).exists()]:
         with connect(params.cluster) as cluster:
             shared = torch.from_numpy(latents), len(stored.train), params.classifiers, params.seed
-            results = cluster.map(train_classifier, missing, *shared, name="classifiers")
+            results = cluster.map(train, missing, *shared, name="classifiers")
             for (attribute, best, linear), entry in zip(results, map(cached, missing), strict=True):
                 entry.parent.mkdir(parents=True, exist_ok=True)
                 entry.with_suffix(".npz").write_bytes(pack(best=best, linear=linear))

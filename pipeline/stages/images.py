@@ -9,13 +9,21 @@ from inference.errors import ImageError, InputError
 from inference.images import grid
 from pipeline import paths, stage
 from pipeline.data.folder import SUFFIXES, scan
+from pipeline.data.shape import WEIGHTS, Shape
 from pipeline.data.split import split
 from pipeline.data.store import choose_preprocessing, write_store
 from pipeline.params import Params
 
 
 def main(params: Params, log: stage.Tracker) -> None:
-    data = params.data
+    data, shape = params.data, Shape.read(paths.CHECKPOINT)
+    if data.latents:
+        from pipeline.data.drawn import write_drawn  # torch takes seconds to import
+
+        drawn = write_drawn(paths.IMAGES, data.latents, paths.CHECKPOINT / WEIGHTS, params)
+        return log.image("examples", grid(drawn.train[0][:64]))
+    if shape:
+        data = data.model_copy(update={"size": shape.size, "channels": shape.channels})
     listing = scan(data.images)
     _mention("Files that are not images by their extension", listing.other_files)
     for folder, reason in listing.skipped_folders.items():

@@ -2,6 +2,7 @@
 
 from inference.errors import InputError
 from pipeline import paths, stage
+from pipeline.data.arrays import read_scores
 from pipeline.data.attributes import read_attributes
 from pipeline.data.inspection import overview
 from pipeline.data.labels import write_columns
@@ -15,7 +16,10 @@ def main(params: Params, log: Tracker) -> None:
     store = ImageStore(paths.IMAGES)
     data = params.data
     with printed() as notes:
-        columns = read_attributes(data.images, store.names, data.table, params.labels, notes, store.unreadable)
+        if data.latents:
+            columns = read_scores(data.table, store.names, params.labels, notes)
+        else:
+            columns = read_attributes(data.images, store.names, data.table, params.labels, notes, store.unreadable)
     if not columns:
         raise InputError(
             f"{data.images} gives no attribute to guide by. Set data.labels to a table, "

@@ -17,10 +17,9 @@ CHUNK = 4096
 
 
 def main(params: Params, log: stage.Tracker) -> None:
-    latents, config = Latents.read(paths.LATENTS), params.prior
-    train = np.concatenate([latents.train, latents.unlabelled])
+    (train, unseen), config = Latents.read(paths.LATENTS).for_prior(), params.prior
     with connect(params.cluster) as cluster:
-        arguments = torch.from_numpy(train), torch.from_numpy(latents.held_out), config, params.seed
+        arguments = torch.from_numpy(train), torch.from_numpy(unseen), config, params.seed
         denoiser, space = cluster.train(train_prior, *arguments, name="prior", steps=config.steps, log=log)
         chunks = [(params.seed, start, min(CHUNK, config.anchors - start)) for start in range(0, config.anchors, CHUNK)]
         anchors = np.concatenate(list(cluster.map(draw_anchors, chunks, denoiser, name="anchors")))
@@ -28,13 +27,13 @@ def main(params: Params, log: stage.Tracker) -> None:
     (paths.PRIOR / PRIOR).write_bytes(pack(space=space, anchors=anchors.astype(np.float16)))
 
     samples = nearest_distance(space.to_latents(anchors[:1000]), train)
-    held_out = nearest_distance(latents.held_out[:1000], train)
+    held_out = nearest_distance(unseen[:1000], train)
     log.metrics({"nearest_training_latent": {"samples": samples, "held_out": held_out}})
     verdict = (
         "" if samples > 0.8 * held_out else " The prior copies its training data: lower prior.steps or prior.width."
     )
     print(
-        f"Distance to the nearest training latent: {samples:.3g} for samples, {held_out:.3g} for held-out images."
+        f"Distance to the nearest training latent: {samples:.3g} for samples, {held_out:.3g} for held-out latents."
         + verdict,
         file=sys.stderr,
     )

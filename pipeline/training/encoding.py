@@ -1,23 +1,48 @@
-"""Runs the trained generator over a shard of images."""
+"""Runs a generator over a shard of images or latents, on a GPU where the task has one."""
 
-import numpy as np
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from pipeline.models.autoencoder import Autoencoder, to_bytes, to_float
+from inference.classifier import Floats
+from inference.images import Pixels
+from pipeline.generators import Generator, StyleGAN
+from pipeline.models.autoencoder import to_bytes, to_float
+from pipeline.training.inverter import project
 
-BATCH_PIXELS = 1 << 17
+BATCH_PIXELS = {"cpu": 1 << 17, "cuda": 1 << 22}
+TASK_PIXELS = 1 << 22
 
 
-@torch.inference_mode()
-def encode(images: NDArray[np.uint8], generator: Autoencoder) -> NDArray[np.float32]:
+@torch.no_grad()
+def batched(run: Callable[[Tensor], Tensor], rows: NDArray[Any], generator: Generator) -> NDArray[Any]:
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    batches = torch.from_numpy(images.copy()).split(max(1, BATCH_PIXELS // images.shape[1] ** 2))
-    return torch.cat([generator.to(device).encoder(to_float(batch.to(device))) for batch in batches]).cpu().numpy()
+    generator.to(device)
+    batches = torch.from_numpy(rows.copy()).split(max(1, BATCH_PIXELS[device] // generator.size**2))
+    results = torch.cat([run(batch.to(device)).cpu() for batch in batches]).numpy()
+    generator.to("cpu")
+    return results
 
 
-@torch.inference_mode()
-def decode(latents: NDArray[np.float32], generator: Autoencoder) -> NDArray[np.uint8]:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    batches = torch.from_numpy(latents.copy()).split(max(1, BATCH_PIXELS // generator.synthesis.size**2))
-    return torch.cat([to_bytes(generator.to(device).synthesis(batch.to(device))) for batch in batches]).cpu().numpy()
+def encode(images: Pixels, generator: Generator, refine_steps: int = 0) -> Floats:
+    def run(batch: Tensor) -> Tensor:
+        latents = generator.encode(wanted := to_float(batch))
+        if refine_steps:
+            assert isinstance(generator, StyleGAN) and generator.inverter
+            return project(generator.network.synthesis, wanted, latents, generator.inverter.encoder.basis, refine_steps)
+        return latents
+
+    return batched(run, images, generator)
+
+
+def decode(latents: Floats, generator: Generator) -> Pixels:
+    return batched(lambda batch: to_bytes(generator.decode(batch)), latents, generator)
+
+
+def in_tasks(latents: Floats, generator: Generator) -> list[Floats]:
+    """The latents in parts that each take a worker a few seconds to decode."""
+    size = max(1, TASK_PIXELS // (generator.size**2 * generator.passes))
+    return [latents[start : start + size] for start in range(0, len(latents), size)]

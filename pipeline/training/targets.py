@@ -9,6 +9,8 @@ from pipeline.data.labels import Column
 
 def as_targets(column: Column) -> Tensor:
     """[N, K] class probabilities (no, then yes, when binary), or [N, 1] values. An unknown label's row is NaN."""
+    if column.values.ndim == 2:  # a labeller's probabilities
+        return torch.from_numpy(column.values.copy())
     values = torch.from_numpy(column.values.copy())[:, None]
     if column.kind == "binary":
         return torch.cat([1 - values, values], 1)

@@ -1,0 +1,37 @@
+"""The latent side of a bundle, as the sampler takes it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from inference.attribute import Attribute
+from inference.backends import Graph
+from inference.bundle import PRIOR, Bundle, attribute_file
+from inference.classifier import Classifier
+from inference.prior import Prior, Space
+from inference.sampling import Model
+
+
+def read_model(bundle: Bundle, attributes: Mapping[str, Attribute], denoiser: Graph) -> Model:
+    space = bundle.unpack(PRIOR, "space", Space)
+    bundle.require_shape(PRIOR, space.origin.shape, (bundle.manifest.generator.latent_dim,))
+    anchors = bundle.array(PRIOR, "anchors").astype(np.float32)
+    prior = Prior(space, lambda x, sigma: denoiser(x, np.full((1, 1), sigma, np.float32)), anchors)
+    best, linear = (
+        {n: bundle.unpack(attribute_file(n), group, Classifier).after(space.basis, space.origin) for n in attributes}
+        for group in ("best", "linear")
+    )
+    for name, attribute in attributes.items():
+        bundle.require_shape(attribute_file(name), best[name].bias.shape, (len(attribute.margins),))
+    return Model(prior, attributes, best, linear)
+
+
+def truncated(model: Model, psi: float) -> Model:
+    """The model in which u stands for the latent at ψ·u, so that guidance and the check see what will be decoded."""
+    if psi == 1:
+        return model
+    space = model.prior.space
+    shrink, origin = psi * np.eye(len(space.origin), dtype=np.float32), np.zeros_like(space.origin)
+    best, linear = ({n: c.after(shrink, origin) for n, c in each.items()} for each in (model.classifiers, model.linear))
+    return Model(replace(model.prior, space=replace(space, basis=psi * space.basis)), model.attributes, best, linear)
