@@ -20,10 +20,12 @@ if [ ! -x .venv/bin/pip ]; then
     "$python" -m venv .venv
 fi
 
-wanted="$(pwd -P) $(cksum <pyproject.toml)"
+# LCG_EXTRAS names further extras, as in: LCG_EXTRAS=tensorrt ./run.sh
+extras="pipeline,openvino,dev${LCG_EXTRAS:+,$LCG_EXTRAS}"
+wanted="$(pwd -P) $extras $(cksum <pyproject.toml)"
 if [ "$wanted" != "$(cat .venv/installed 2>/dev/null)" ]; then
     echo "Installing into .venv. The first time takes a few minutes."
-    .venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[pipeline,dev]'
+    .venv/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$extras]"
     printf '%s\n' "$wanted" >.venv/installed
 fi
 
