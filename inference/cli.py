@@ -89,7 +89,7 @@ def _edit(args: argparse.Namespace) -> None:
     if output.exists() and any(path.exists() and path.samefile(output) for path in args.images):
         raise InputError(f"The output {output} is one of the inputs. Give another name, so that it is not lost.")
     engine = _engine(args)
-    options = _options(args, "strength", "pull")
+    options = _options(args, "strength", "pull", "align", "face")
     options["keep"] = [name for names in args.keep for name in names.split(",")]
     if any(path.suffix.lower() in (".npz", ".npy") for path in args.images):
         if len(args.images) > 1:
@@ -97,9 +97,10 @@ def _edit(args: argparse.Namespace) -> None:
         source = Result.load(args.images[0]) if args.images[0].suffix.lower() == ".npz" else args.images[0]
         return print(engine.edit(source, args.query, seed=args.seed, **options).save(args.output))
     chosen = itertools.repeat(0) if args.seed is None else seeds.stream(args.seed)
+    is_large = is_folder and (args.align or args.face)  # a full-size photo is a chunk by itself
     results = (
         engine.edit(part, args.query, seed=list(itertools.islice(chosen, len(part))), **options)
-        for part in _chunks(engine, args.images, is_folder)
+        for part in (([path] for path in args.images) if is_large else _chunks(engine, args.images, is_folder))
     )
     print(save_folder(results, output, _stems(args.images)) if is_folder else next(results).save(output))
 
@@ -156,6 +157,8 @@ def _parser() -> argparse.ArgumentParser:
     edit.add_argument("--keep", action="append", default=[], metavar="A,B", help="attributes to hold exactly")
     edit.add_argument("--strength", type=float, default=1.0, help="0 changes nothing, 1 is plain, 2 exaggerates")
     edit.add_argument("--pull", type=float, help="the paper's gamma, toward the original")
+    edit.add_argument("--align", action="store_true", help="find the face in an ordinary photo, and paste it back")
+    edit.add_argument("--face", type=int, metavar="N", help="align face N from the left; default: the largest")
 
     command("info", "describe a bundle and its attributes", _info).add_argument(
         "--json", action="store_true", help="print JSON"

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from inference import backends, methods, photos, seeds
+from inference import backends, faces, methods, photos, seeds
 from inference.attribute import Attribute
 from inference.bundle import DENOISER, MAPPING, Bundle, attribute_file
 from inference.classifier import Floats, Mask
@@ -148,6 +148,8 @@ class Engine:
         *,
         keep: str | Iterable[str] | None = None,
         strength: float = 1.0,
+        align: bool = False,
+        face: int | None = None,
         method: str = "tilted",
         guidance_scale: GuidanceScale = 1.0,
         pull: float | None = None,
@@ -159,7 +161,8 @@ class Engine:
     ) -> Result:
         """Change images as little as makes the query plainly true. It holds from `strength` 1 up.
 
-        `source` is a Result, images, W+ codes [N, L, D], or the path of an .npy of latents.
+        `source` is a Result, images, W+ codes [N, L, D], or the path of an .npy of latents. With `align` it is
+        ordinary photos, each with a face (the largest, or number `face` from the left): see `Result.full_size`.
         """
         request = self._request(query, method, methods.EDITORS, guidance_scale, num_inference_steps)
         strength = methods.number("strength", strength, high=10)
@@ -167,7 +170,8 @@ class Engine:
         if pull is not None and method not in methods.PULLS:
             raise InputError(f"{method} takes no pull, which is for {', '.join(methods.PULLS)}. Use strength.")
         kept = methods.kept_names(self._model, keep)
-        before, names = self._to_edit(source, check)
+        face = face if face is None else seeds.whole_number("face", face, 1, 1000)
+        before, names = self._to_edit(source, check, align or face is not None, face)
         chosen = list(before.seeds) if seed is None else seeds.expand(seed, len(before))
         if len(chosen) != len(before):
             raise InputError(f"There are {len(chosen)} seeds for {len(before)} images.")
@@ -266,13 +270,20 @@ class Engine:
             )
         return seeds.expand(seed, num_images)
 
-    def _to_edit(self, source: Result | Source | Iterable[Source], check: bool) -> tuple[Result, list[str]]:
+    def _to_edit(
+        self, source: Result | Source | Iterable[Source], check: bool, align: bool, face: int | None
+    ) -> tuple[Result, list[str]]:
         """What an edit starts from, and what errors call each image."""
         source = list(source) if isinstance(source, Iterator) and not is_single(source) else source
         if isinstance(source, list | tuple) and any(isinstance(item, Result) for item in source):
             raise InputError("Give one Result, not a list. To pick some of its images, index it: result[[0, 2]].")
         if isinstance(source, Result):
+            if face is not None or (align and source.portraits is None):
+                raise InputError("A Result cannot be aligned anew. Pass the photo itself, or the Result's full_size().")
             before = self._own(source)
+        elif align:
+            aligned, portraits = faces.align_all(source, self.manifest.generator.preprocessing, face)
+            before = replace(self._from_photos(aligned), portraits=portraits)
         elif (latents := self._generator.latents_in(source)) is not None:
             images = self._generator.decode(latents)
             before = Result(images, latents, [0] * len(images), {}, self.manifest.generator.id)

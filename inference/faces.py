@@ -1,13 +1,16 @@
 """An ordinary photo as a face model expects it: aligned as FFHQ is, then preprocessed as in training."""
 
 import logging
+import os
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from inference import landmarks
-from inference.decoding import Pixels, Source, opaque, opened, upright
+from inference.decoding import Pixels, Source, is_single, opaque, opened, upright
 from inference.errors import ImageError, InputError
 from inference.images import Preprocessing
 from inference.placement import MIDDLE, Placement, centres, depth, mirrored, ramp
@@ -21,6 +24,17 @@ HEAD = 0.44, 0.52
 HEAD_FEATHER, BORDER_FEATHER = 0.25, 0.08
 
 _log = logging.getLogger(__name__)
+
+
+def align_all(
+    sources: Source | Iterable[Source], preprocessing: Preprocessing, face: int | None
+) -> tuple[Pixels, tuple[Portrait, ...]]:
+    """`align` for one photo or several."""
+    several = isinstance(sources, Iterable) and (not is_single(sources) or getattr(sources, "ndim", None) == 4)
+    given: list[Any] = list(sources) if several else [sources]  # type: ignore[arg-type]
+    names = [os.fspath(x) if isinstance(x, str | os.PathLike) else f"Image {i}" for i, x in enumerate(given)]
+    aligned = [align(source, preprocessing, face, name) for source, name in zip(given, names, strict=True)]
+    return preprocessing.load_all(pixels for pixels, _ in aligned), tuple(portrait for _, portrait in aligned)
 
 
 def align(

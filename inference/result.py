@@ -21,8 +21,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from inference.classifier import Floats
+from inference.decoding import opaque
 from inference.errors import InputError
 from inference.images import Pixels, grid, to_pil
+from inference.portrait import Portrait
 
 FORMAT = 1
 TABLE = "labels.csv"
@@ -51,9 +53,10 @@ class Result:
     photos: Pixels | None = field(default=None, repr=False)
     photo_latents: Floats | None = field(default=None, repr=False)
     noise: Floats | None = field(default=None, repr=False)  # a Diffusion Autoencoder's x_T, [N, C, H, W]
+    portraits: tuple[Portrait, ...] | None = field(default=None, repr=False)  # what `photos` were aligned from
 
     def __post_init__(self) -> None:
-        parts: list[Any] = [self.seeds, *self.attributes.values(), *(getattr(self, name) for name in _ARRAYS)]
+        parts: list[Any] = [self.seeds, self.portraits, *self.attributes.values(), *(getattr(self, n) for n in _ARRAYS)]
         if len({len(part) for part in parts if part is not None}) != 1:
             raise InputError("The parts of the Result differ in length.")
         if self.images.dtype != np.uint8 or self.images.ndim != 4 or self.images.shape[3] not in (1, 3):
@@ -70,7 +73,9 @@ class Result:
         rows = np.atleast_1d(np.arange(len(self))[index])
         arrays = {name: array[rows] for name in _ARRAYS if (array := getattr(self, name)) is not None}
         attributes = {name: values[rows] for name, values in self.attributes.items()}
-        return replace(self, seeds=[self.seeds[row] for row in rows], attributes=attributes, **arrays)
+        portraits = self.portraits and tuple(self.portraits[row] for row in rows)
+        seeds = [self.seeds[row] for row in rows]
+        return replace(self, seeds=seeds, attributes=attributes, portraits=portraits, **arrays)
 
     def __iter__(self) -> Iterator[Result]:
         return (self[row] for row in range(len(self)))
@@ -78,15 +83,26 @@ class Result:
     def to_pil(self) -> list[Image.Image]:
         return [to_pil(image) for image in self.images]
 
+    def full_size(self) -> list[Image.Image]:
+        """After `edit(..., align=True)`, the whole photos with the edits pasted in. Otherwise the images themselves."""
+        if self.portraits is None or self.photos is None:
+            return self.to_pil()
+        return [p.edited(old, new) for p, old, new in zip(self.portraits, self.photos, self.images, strict=True)]
+
     def _repr_png_(self) -> bytes | None:
-        return self[:256]._picture(".png") if len(self) else None
+        return replace(self, portraits=None)[:256]._picture(".png") if len(self) else None
 
     def _picture(self, suffix: str) -> bytes:
-        sheet, buffer = grid(self.images), io.BytesIO()
+        if self.portraits and len(self) > 1:
+            raise InputError(f"{len(self):,} full-size photos do not go into one picture. Save them to a folder.")
+        sheet, buffer = self.full_size()[0] if self.portraits else grid(self.images), io.BytesIO()
         if max(sheet.size) > PICTURES[suffix]:
-            raise InputError(f"{len(self):,} images are too many for one {suffix} picture. Save them to a folder.")
+            what = "The photo's pixels are too many" if self.portraits else f"{len(self):,} images are too many"
+            raise InputError(f"{what} for one {suffix} picture. Save them to a folder.")
         kind = Image.registered_extensions()[suffix] if suffix != ".png" else "PNG"  # the registry is slow to load
-        sheet.save(buffer, kind, **({"quality": 95} if kind in ("JPEG", "WEBP") else {}))
+        options = {"quality": 95} if kind in ("JPEG", "WEBP") else {}
+        profile = sheet.info.get("icc_profile")
+        (opaque(sheet) if kind in ("JPEG", "BMP") else sheet).save(buffer, kind, icc_profile=profile, **options)
         return buffer.getvalue()
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -104,6 +120,8 @@ class Result:
         header = {"format": FORMAT, "seeds": self.seeds, "generator": self.generator, "edited": self.edited}
         header["attributes"] = list(self.attributes)
         arrays = {name: array for name in _ARRAYS if (array := getattr(self, name)) is not None}
+        for row, portrait in enumerate(self.portraits or ()):
+            arrays |= portrait.to_arrays(f"portrait{row}")
         buffer = io.BytesIO()
         np.savez(buffer, *self.attributes.values(), header=np.array(json.dumps(header)), **arrays)
         return buffer.getvalue()
@@ -120,13 +138,20 @@ class Result:
                 header = json.loads(stored["header"].item())
                 if header["format"] > FORMAT:
                     raise ValueError(f"its format is {header['format']}; upgrade latent-guidance")
-                return cls(
+                result = cls(
                     seeds=[int(seed) for seed in header["seeds"]],
                     attributes={key: stored[f"arr_{index}"] for index, key in enumerate(header["attributes"])},
                     generator=str(header["generator"]),
                     edited=tuple(map(str, header["edited"])),
+                    portraits=None,
                     **{key: stored[key] for key in _ARRAYS if key in stored},
                 )
+                if "portrait0.photo" not in stored:
+                    return result
+                portraits = (
+                    Portrait.from_arrays(stored, f"portrait{row}", result.images.shape[1]) for row in range(len(result))
+                )
+                return replace(result, portraits=tuple(portraits))
         except Exception as error:  # zipfile and numpy raise a dozen kinds for a damaged file
             raise InputError(f"{name} cannot be read as a saved Result: {error}") from error
 
@@ -166,9 +191,7 @@ def save_folder(results: Iterable[Result], folder: Path, names: Iterable[str] | 
         table.writerow([*own, *map(_cell, first.attributes)])
         for result in itertools.chain([first], results):
             files = [f"{next(stems)}.png" for _ in result.seeds]
-            list(
-                pool.map(lambda image, name: to_pil(image).save(folder / name, compress_level=1), result.images, files)
-            )
+            list(pool.map(lambda image, name: image.save(folder / name, compress_level=1), result.full_size(), files))
             for name, seed, *values in zip(files, result.seeds, *result.attributes.values(), strict=True):
                 # With an apostrophe the cell would no longer name the file.
                 table.writerow([name if _cell(name) == name else f"./{name}", seed, *map(_cell, values)])

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from matplotlib import cbook
 from PIL import ExifTags, Image, ImageCms, ImageFilter
 
-from inference import decoding, faces, landmarks
+from inference import Result, cli, decoding, faces, landmarks
 from inference.errors import ImageError, InputError
 from inference.images import Preprocessing
 from inference.placement import Placement
@@ -212,15 +212,6 @@ def test_moved_ffhq_images_come_back_to_themselves():
 
 
 @needs_model
-def test_a_phone_photo_keeps_its_size_and_colour_profile(hopper):
-    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    pixels, portrait = faces.align(heic(hopper, icc_profile=profile), CROPPED)
-    assert distance(pixels, faces.align(hopper, CROPPED)[0]) < 8
-    picture = portrait.edited(pixels, pixels)
-    assert picture.size == hopper.size and picture.info["icc_profile"] == profile
-
-
-@needs_model
 def test_of_several_faces_the_largest_is_edited_unless_one_is_named(hopper, caplog):
     photo = Image.new("RGB", (440, 300))
     photo.paste(hopper.resize((170, 200)), (0, 50))
@@ -244,3 +235,37 @@ def test_no_face_or_a_tiny_one_is_an_error(hopper):
     for photo in (texture(120, 90, blur=2), hopper.reduce(8), texture(1, 1), texture(900, 1)):
         with pytest.raises(ImageError, match="no face that can be found.*40 pixels"):
             faces.align(photo, PLAIN)
+
+
+@needs_model
+def test_chained_edits_reach_the_full_size_photo_also_through_a_file(engine, hopper, tmp_path):
+    once = engine.edit(hopper, "smile & age > 60", align=True, check=False)
+    twice = engine.edit(Result.load(once.save(tmp_path / "once.npz")), "hair == blond")
+    assert twice.images.shape == once.images.shape == (1, 16, 16, 3)
+    first, second, direct = (r.full_size()[0] for r in (once, twice, engine.edit(once, "hair == blond")))
+    assert second == direct and second.size == hopper.size and hopper.tobytes() != first.tobytes() != second.tobytes()
+    assert np.array_equal(np.asarray(second)[220:], np.asarray(hopper)[220:])
+    assert Image.open(twice.save(tmp_path / "twice.png")).tobytes() == second.tobytes()
+    with pytest.raises(InputError, match="cannot be aligned"):
+        engine.edit(engine.compose(), "smile", align=True)
+
+
+@needs_model
+def test_a_batch_keeps_each_photo_with_its_face(engine, hopper, tmp_path):
+    given = [hopper, hopper.crop((20, 0, 240, 220)).convert("RGBA")]
+    result = engine.edit(given, "smile", strength=0, align=True, check=False)
+    assert [picture.tobytes() for picture in result[::-1].full_size()] == [photo.tobytes() for photo in given[::-1]]
+    assert Image.open(result[1].save(tmp_path / "one.jpg")).size == (220, 220)
+    with pytest.raises(InputError, match="Save them to a folder"):
+        result.save(tmp_path / "both.png")
+
+
+@needs_model
+def test_the_command_writes_whole_photos_with_their_colour_profile(toy_bundle, hopper, tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    (tmp_path / "IMG.HEIC").write_bytes(heic(hopper, icc_profile=profile))
+    for output, written in (("out", "out/IMG.png"), ("out.jpg", "out.jpg")):
+        arguments = [toy_bundle, tmp_path / "IMG.HEIC", "smile", "--align", "--no-check", "-o", tmp_path / output]
+        assert cli.main(["edit", *map(str, arguments)]) == 0
+        picture = Image.open(tmp_path / written)
+        assert picture.size == hopper.size and picture.info["icc_profile"] == profile
