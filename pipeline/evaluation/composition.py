@@ -6,10 +6,10 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from inference.classifier import Floats
 from inference.images import Pixels
+from pipeline.cluster import Cluster
 from pipeline.evaluation.distances import frechet, least_at, recalled
 from pipeline.evaluation.setting import Setting
 from pipeline.evaluation.terms import Term, all_hold, as_query, random_queries
@@ -90,35 +90,39 @@ def _at_equal_accuracy(curves: list[dict[str, Any]], rival: str) -> dict[str, An
     return comparison
 
 
-def run(setting: Setting) -> tuple[dict[str, Any], dict[str, dict[str, Pixels]]]:
-    """The figures, and for each query some pictures by each method at its most accurate scale."""
-    engine, params, chosen = setting.engine, setting.params, cases(setting)
-    if not chosen:
-        return {}, {}
-    shown: dict[tuple[str, float], list[Pixels]] = {}
+def _look(how: tuple[str, float, bool], setting: Setting, chosen: Sequence[Case]) -> tuple[list[Seen], list[Pixels]]:
+    """For each case, what the judge sees of a (method, scale, check), and a few of its pictures."""
+    (method, scale, check), engine, params = how, setting.engine, setting.params
+    seen, shown = [], []
+    for index, case in enumerate(chosen):
+        options: dict[str, Any] = {"num_images": params.samples, "seed": setting.seed + 1 + index, "check": check}
+        options["num_inference_steps"] = params.ddim_steps if method == "lcg-diffusion" else None
+        latents = case.oracle
+        if method != "oracle":
+            latents = engine.sample(as_query(case.terms), method=method, guidance_scale=scale, **options)
+        images = engine.decode(latents)
+        shown.append(images[:SHOWN].copy())
+        seen.append(setting.viewer.see(images))
+    return seen, shown
 
-    def look(method: str, scale: float, check: bool = False) -> list[Seen]:
-        seen = []
-        for index, case in enumerate(chosen):
-            options: dict[str, Any] = {"num_images": params.samples, "seed": setting.seed + 1 + index, "check": check}
-            options["num_inference_steps"] = params.ddim_steps if method == "lcg-diffusion" else None
-            latents = case.oracle
-            if method != "oracle":
-                latents = engine.sample(as_query(case.terms), method=method, guidance_scale=scale, **options)
-            images = engine.decode(latents)
-            shown.setdefault((method, scale), []).append(images[:SHOWN].copy())
-            seen.append(setting.viewer.see(images))
-        return seen
+
+def run(setting: Setting, cluster: Cluster) -> tuple[dict[str, Any], dict[str, dict[str, Pixels]]]:
+    """The figures, and for each query some pictures by each method at its most accurate scale."""
+    if not (chosen := cases(setting)):
+        return {}, {}
+    first_draws = [(method, scale, False) for method, scales in SCALES.items() for scale in scales]
+    tried = [*first_draws, ("oracle", 1.0, False), ("tilted", 1.0, True)]
+    looks, pictures = zip(*cluster.map(_look, tried, setting, chosen, name="composition"), strict=True)
+    shown = {how[:2]: images for how, images in zip(tried, pictures, strict=True)}
 
     curves: list[dict[str, Any]] = []
-    for method, scale in tqdm([(m, s) for m, scales in SCALES.items() for s in scales], "composition", disable=None):
-        drawn = look(method, scale)
+    for (method, scale, _), drawn in zip(first_draws, looks, strict=False):
         for group, negations in (("all", (False, True)), ("plain", (False,)), ("negated", (True,))):
             if rows := [i for i, case in enumerate(chosen) if case.negation in negations]:
                 scores = _scores(setting, [chosen[i] for i in rows], [drawn[i] for i in rows])
                 curves.append({"method": method, "scale": scale, "queries": group} | scores)
 
-    oracle, default = look("oracle", 1.0), look("tilted", 1.0, check=True)
+    oracle, default = looks[-2:]
     each = [
         {
             "query": as_query(case.terms),

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from inference import Result
 from inference.classifier import Floats, Mask
 from inference.errors import InputError, UnsatisfiableError
 from inference.images import Pixels
 from inference.query import nearest
+from pipeline.cluster import Cluster
 from pipeline.evaluation.distances import cosine_distance, frechet, least_at
 from pipeline.evaluation.setting import Setting
 from pipeline.evaluation.terms import Term
@@ -139,7 +139,12 @@ def _at_equal_success(ours: list[dict[str, Any]], theirs: list[dict[str, Any]]) 
     }
 
 
-def run(setting: Setting) -> tuple[dict[str, Any], dict[str, dict[str, Pixels]]]:
+def _trial(how: tuple[Sequence[Step], str, Options], experiment: Experiment) -> tuple[dict[str, Any], Pixels]:
+    images = experiment.edit(*how)[-1]
+    return experiment.score(how[0], images), images[:SHOWN].copy()
+
+
+def run(setting: Setting, cluster: Cluster) -> tuple[dict[str, Any], dict[str, dict[str, Pixels]]]:
     """The figures, and pictures: each method's after the whole sequence, and the default's after each single edit."""
     experiment = Experiment(setting)
     names = list(setting.params.sequence or list(experiment.steps)[:3])
@@ -150,10 +155,11 @@ def run(setting: Setting) -> tuple[dict[str, Any], dict[str, dict[str, Pixels]]]
 
     curves: dict[str, list[dict[str, Any]]] = {method: [] for method in SETTINGS}
     finals: dict[str, list[Pixels]] = {method: [] for method in SETTINGS}
-    for method, options in tqdm([(m, o) for m, each in SETTINGS.items() for o in each], "edits", disable=None):
-        images = experiment.edit(sequence, method, options)[-1]
-        curves[method].append({"options": options} | experiment.score(sequence, images))
-        finals[method].append(images[:SHOWN].copy())
+    tried = [(sequence, method, options) for method, each in SETTINGS.items() for options in each]
+    results = cluster.map(_trial, tried, experiment, name="edits in sequence")
+    for (scores, images), (_, method, options) in zip(results, tried, strict=True):
+        curves[method].append({"options": options} | scores)
+        finals[method].append(images)
     best = {method: int(np.argmax([row["success"] for row in rows])) for method, rows in curves.items()} | {"tilted": 0}
 
     original = {"original": experiment.start.images[:SHOWN]}
@@ -162,12 +168,13 @@ def run(setting: Setting) -> tuple[dict[str, Any], dict[str, dict[str, Pixels]]]
         "single": dict(original),
     }
     single: dict[str, dict[str, Any]] = {method: {} for method in SETTINGS}
-    for method, index in best.items():
-        for step in list(experiment.steps.values())[:MOST_SINGLE]:
-            (images,) = experiment.edit([step], method, SETTINGS[method][index])
-            single[method][step.name] = experiment.score([step], images)
-            if method == "tilted":
-                pictures["single"][f"{step.name} edited"] = images[:SHOWN]
+    steps = list(experiment.steps.values())[:MOST_SINGLE]
+    tried = [([step], method, SETTINGS[method][index]) for method, index in best.items() for step in steps]
+    results = cluster.map(_trial, tried, experiment, name="single edits")
+    for (scores, images), ([step], method, _) in zip(results, tried, strict=True):
+        single[method][step.name] = scores
+        if method == "tilted":
+            pictures["single"][f"{step.name} edited"] = images
     return {
         "images": len(experiment.start),
         "sequence": names,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from pipeline.data.store import ImageStore
 from pipeline.evaluation.features import Features
 from pipeline.models.autoencoder import to_float
 from pipeline.models.judge import Judge
+from pipeline.training.worker import device
 
 Values = dict[str, Floats]
 """For each attribute, [N] values or class indices (1 is yes). NaN is unknown."""
@@ -35,13 +37,14 @@ class Viewer:
 
     @torch.inference_mode()
     def see(self, images: Pixels) -> Seen:
-        batches = torch.from_numpy(images).split(max(1, (1 << 18) // images.shape[1] ** 2))
-        features, outputs = zip(*(self.judge(to_float(batch)) for batch in batches), strict=True)
+        batches = torch.tensor(images).split(max(1, (1 << 18) // images.shape[1] ** 2))
+        judge = copy.deepcopy(self.judge).to(device())  # the original may yet be sent to a worker
+        features, outputs = zip(*(judge(to_float(batch.to(device()))) for batch in batches), strict=True)
         values = {}
         for column, parts in zip(self.columns, zip(*outputs, strict=True), strict=True):
-            output = torch.cat(parts)
+            output = torch.cat(parts).cpu()
             values[column.name] = (output[:, 0] if column.kind == "continuous" else output.argmax(1).float()).numpy()
-        return Seen(self.features(images) if self.features else torch.cat(features).numpy(), values)
+        return Seen(self.features(images) if self.features else torch.cat(features).cpu().numpy(), values)
 
 
 def agreement(column: Column, judged: Floats, labels: Floats) -> float | None:

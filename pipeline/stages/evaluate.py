@@ -2,6 +2,7 @@
 
 import csv
 import json
+import operator
 import sys
 from typing import Any
 
@@ -11,6 +12,7 @@ from inference import Engine
 from inference.errors import UnsatisfiableError
 from inference.images import Pixels, grid
 from pipeline import paths, report, stage
+from pipeline.cluster import connect
 from pipeline.data.labels import read_columns
 from pipeline.data.store import ImageStore
 from pipeline.evaluation import composition, edits, features, overview
@@ -39,15 +41,18 @@ def showcase(setting: Setting) -> dict[str, Pixels]:
 
 def main(params: Params, log: stage.Tracker) -> None:
     config = params.evaluate
-    viewer = Viewer(saving.load(Judge, paths.JUDGE), read_columns(paths.LABELS), features.load(config.features))
-    identity = features.load(config.identity)
-    real = Real.both_sides(ImageStore(paths.IMAGES), viewer)
-    setting = Setting(Engine(paths.BUNDLE), viewer, identity, *real, config, params.seed)
+    with connect(params.cluster) as cluster:
+        distances, identity = (features.load(name, cluster.threads) for name in (config.features, config.identity))
+        viewer = Viewer(saving.load(Judge, paths.JUDGE), read_columns(paths.LABELS), distances)
+        real = Real.both_sides(ImageStore(paths.IMAGES), viewer)
+        setting = Setting(Engine(paths.BUNDLE, threads=cluster.threads), viewer, identity, *real, config, params.seed)
 
-    pictures: dict[str, Any] = {"showcase": showcase(setting)}
-    figures, pictures["overview"] = overview.run(setting)
-    figures["composition"], pictures["composition"] = composition.run(setting)
-    figures["edits"], pictures["edits"] = edits.run(setting)
+        pictures: dict[str, Any] = {}
+        pictures["showcase"], (figures, pictures["overview"]) = cluster.map(
+            operator.call, [showcase, overview.run], setting, name="overview"
+        )
+        figures["composition"], pictures["composition"] = composition.run(setting, cluster)
+        figures["edits"], pictures["edits"] = edits.run(setting, cluster)
     figures |= {"cosines": overview.cosines(setting.engine), "settings": config.model_dump()}
 
     paths.METRICS.write_text(json.dumps(figures, indent=1))

@@ -12,6 +12,7 @@ from inference.images import Pixels
 from pipeline.generators import Generator, StyleGAN
 from pipeline.models.autoencoder import to_bytes, to_float
 from pipeline.training.inverter import project
+from pipeline.training.worker import device
 
 BATCH_PIXELS = {"cpu": 1 << 17, "cuda": 1 << 22}
 TASK_PIXELS = 1 << 22
@@ -19,10 +20,9 @@ TASK_PIXELS = 1 << 22
 
 @torch.no_grad()
 def batched(run: Callable[[Tensor], Tensor], rows: NDArray[Any], generator: Generator) -> NDArray[Any]:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    generator.to(device)
-    batches = torch.from_numpy(rows.copy()).split(max(1, BATCH_PIXELS[device] // generator.size**2))
-    results = torch.cat([run(batch.to(device)).cpu() for batch in batches]).numpy()
+    generator.to(device())
+    batches = torch.from_numpy(rows.copy()).split(max(1, BATCH_PIXELS[device()] // generator.size**2))
+    results = torch.cat([run(batch.to(device())).cpu() for batch in batches]).numpy()
     generator.to("cpu")
     return results
 

@@ -8,6 +8,11 @@ import torch.distributed as dist
 from torch import Tensor
 
 
+def device() -> str:
+    """Where a task's networks run. Ray shows each task only its own GPU."""
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 @dataclass(frozen=True)
 class Worker:
     """One of `world_size` processes that train together. The default trains alone, on the CPU, in silence."""
