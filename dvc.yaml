@@ -14,9 +14,9 @@ stages:
     cmd: sh pipeline/stage.sh checkpoint
     params: [data, generator, encode]
     deps: [pipeline/stages/checkpoint.py, inference/attribute.py, inference/bundle.py, inference/classifier.py,
-      inference/ddim.py, inference/decoding.py, inference/errors.py, inference/images.py, inference/lazy.py,
-          inference/seeds.py, pipeline/checkpoints/__init__.py, pipeline/checkpoints/diffae.py,
-          pipeline/checkpoints/nvidia.py, pipeline/checkpoints/rosinality.py,
+      inference/ddim.py, inference/decoding.py, inference/errors.py, inference/images.py,
+          inference/inversion.py, inference/lazy.py, inference/seeds.py, pipeline/checkpoints/__init__.py,
+          pipeline/checkpoints/diffae.py, pipeline/checkpoints/nvidia.py, pipeline/checkpoints/rosinality.py,
           pipeline/checkpoints/stylegan2.py, pipeline/checkpoints/tensorflow.py,
           pipeline/checkpoints/unpickling.py, pipeline/checkpoints/weights.py, pipeline/data/shape.py,
           pipeline/environment.py, pipeline/generators.py, pipeline/mlflow_run.py,
@@ -34,9 +34,9 @@ stages:
     params: [data]
     deps: [outputs/checkpoint, "${data.images}/.", pipeline/stages/images.py, inference/arrays.py,
           inference/attribute.py, inference/bundle.py, inference/classifier.py, inference/ddim.py,
-          inference/decoding.py, inference/errors.py, inference/images.py, inference/lazy.py,
-          inference/seeds.py, pipeline/checkpoints/__init__.py, pipeline/checkpoints/diffae.py,
-          pipeline/checkpoints/nvidia.py, pipeline/checkpoints/rosinality.py,
+          inference/decoding.py, inference/errors.py, inference/images.py, inference/inversion.py,
+          inference/lazy.py, inference/seeds.py, pipeline/checkpoints/__init__.py,
+          pipeline/checkpoints/diffae.py, pipeline/checkpoints/nvidia.py, pipeline/checkpoints/rosinality.py,
           pipeline/checkpoints/stylegan2.py, pipeline/checkpoints/tensorflow.py,
           pipeline/checkpoints/unpickling.py, pipeline/checkpoints/weights.py, pipeline/cluster/__init__.py,
           pipeline/cluster/mailbox.py, pipeline/cluster/session.py, pipeline/cluster/train.py,
@@ -47,8 +47,7 @@ stages:
           pipeline/generators.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
           pipeline/models/diffae.py, pipeline/models/inverter.py, pipeline/models/saving.py,
           pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
-          pipeline/tracking.py, pipeline/training/batches.py, pipeline/training/encoding.py,
-          pipeline/training/inverter.py, pipeline/training/loop.py, pipeline/training/worker.py]
+          pipeline/tracking.py, pipeline/training/encoding.py, pipeline/training/worker.py]
     outs: [outputs/images, outputs/logs/images]
 
   labels:
@@ -70,19 +69,19 @@ stages:
     params: [seed, generator]
     deps: [outputs/checkpoint, outputs/images, pipeline/stages/generator.py, inference/attribute.py,
           inference/bundle.py, inference/classifier.py, inference/ddim.py, inference/decoding.py,
-          inference/errors.py, inference/images.py, inference/lazy.py, inference/seeds.py,
-          pipeline/checkpoints/__init__.py, pipeline/checkpoints/diffae.py, pipeline/checkpoints/nvidia.py,
-          pipeline/checkpoints/rosinality.py, pipeline/checkpoints/stylegan2.py,
-          pipeline/checkpoints/tensorflow.py, pipeline/checkpoints/unpickling.py,
-          pipeline/checkpoints/weights.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
-          pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
-          pipeline/data/shape.py, pipeline/data/split.py, pipeline/data/store.py, pipeline/environment.py,
-          pipeline/generators.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
-          pipeline/models/critic.py, pipeline/models/diffae.py, pipeline/models/inverter.py,
-          pipeline/models/resnet.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
-          pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py,
-          pipeline/training/batches.py, pipeline/training/generator.py, pipeline/training/inverter.py,
-          pipeline/training/loop.py, pipeline/training/worker.py]
+          inference/errors.py, inference/images.py, inference/inversion.py, inference/lazy.py,
+          inference/seeds.py, pipeline/checkpoints/__init__.py, pipeline/checkpoints/diffae.py,
+          pipeline/checkpoints/nvidia.py, pipeline/checkpoints/rosinality.py,
+          pipeline/checkpoints/stylegan2.py, pipeline/checkpoints/tensorflow.py,
+          pipeline/checkpoints/unpickling.py, pipeline/checkpoints/weights.py, pipeline/cluster/__init__.py,
+          pipeline/cluster/mailbox.py, pipeline/cluster/session.py, pipeline/cluster/train.py,
+          pipeline/cluster/work.py, pipeline/data/shape.py, pipeline/data/split.py, pipeline/data/store.py,
+          pipeline/environment.py, pipeline/generators.py, pipeline/mlflow_run.py,
+          pipeline/models/autoencoder.py, pipeline/models/critic.py, pipeline/models/diffae.py,
+          pipeline/models/inverter.py, pipeline/models/resnet.py, pipeline/models/saving.py,
+          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
+          pipeline/tracking.py, pipeline/training/batches.py, pipeline/training/generator.py,
+          pipeline/training/inverter.py, pipeline/training/loop.py, pipeline/training/worker.py]
     outs: [outputs/generator, outputs/logs/generator]
 
   encode:
@@ -91,17 +90,16 @@ stages:
     params: [seed, generator, encode]
     deps: [outputs/images, outputs/generator, pipeline/stages/encode.py, inference/attribute.py,
           inference/bundle.py, inference/classifier.py, inference/ddim.py, inference/decoding.py,
-          inference/errors.py, inference/images.py, inference/lazy.py, inference/photos.py, inference/seeds.py,
-      pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py, pipeline/cluster/session.py,
-          pipeline/cluster/train.py, pipeline/cluster/work.py, pipeline/data/labels.py,
-          pipeline/data/latents.py, pipeline/data/shape.py, pipeline/data/split.py, pipeline/data/store.py,
-          pipeline/environment.py, pipeline/generators.py, pipeline/mlflow_run.py,
+          inference/errors.py, inference/images.py, inference/inversion.py, inference/lazy.py,
+          inference/photos.py, inference/seeds.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
+          pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
+          pipeline/data/labels.py, pipeline/data/latents.py, pipeline/data/shape.py, pipeline/data/split.py,
+          pipeline/data/store.py, pipeline/environment.py, pipeline/generators.py, pipeline/mlflow_run.py,
           pipeline/models/autoencoder.py, pipeline/models/diffae.py, pipeline/models/inverter.py,
           pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
-          pipeline/stage.py, pipeline/tracking.py, pipeline/training/batches.py,
-          pipeline/training/classifier.py, pipeline/training/encoding.py, pipeline/training/inverter.py,
-          pipeline/training/labelling.py, pipeline/training/loop.py, pipeline/training/targets.py,
-          pipeline/training/worker.py]
+          pipeline/stage.py, pipeline/tracking.py, pipeline/training/classifier.py,
+          pipeline/training/encoding.py, pipeline/training/labelling.py, pipeline/training/loop.py,
+          pipeline/training/targets.py, pipeline/training/worker.py]
     outs: [outputs/latents, outputs/logs/encode]
 
   prior:
@@ -124,16 +122,16 @@ stages:
     params: [seed, classifiers]
     deps: [outputs/latents, outputs/labels, pipeline/stages/classifiers.py, inference/attribute.py,
           inference/bundle.py, inference/classifier.py, inference/ddim.py, inference/decoding.py,
-          inference/errors.py, inference/images.py, inference/lazy.py, inference/seeds.py,
-          pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py, pipeline/cluster/session.py,
-          pipeline/cluster/train.py, pipeline/cluster/work.py, pipeline/data/labels.py,
-          pipeline/data/latents.py, pipeline/data/shape.py, pipeline/environment.py, pipeline/generators.py,
-          pipeline/mlflow_run.py, pipeline/models/autoencoder.py, pipeline/models/diffae.py,
-          pipeline/models/inverter.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
-          pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py,
-          pipeline/training/batches.py, pipeline/training/classifier.py, pipeline/training/encoding.py,
-          pipeline/training/inverter.py, pipeline/training/labelling.py, pipeline/training/loop.py,
-          pipeline/training/targets.py, pipeline/training/worker.py]
+          inference/errors.py, inference/images.py, inference/inversion.py, inference/lazy.py,
+          inference/seeds.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
+          pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
+          pipeline/data/labels.py, pipeline/data/latents.py, pipeline/data/shape.py, pipeline/environment.py,
+          pipeline/generators.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
+          pipeline/models/diffae.py, pipeline/models/inverter.py, pipeline/models/saving.py,
+          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
+          pipeline/tracking.py, pipeline/training/classifier.py, pipeline/training/encoding.py,
+          pipeline/training/labelling.py, pipeline/training/loop.py, pipeline/training/targets.py,
+          pipeline/training/worker.py]
     outs: [outputs/classifiers, outputs/logs/classifiers]
 
   graphs:
@@ -142,9 +140,9 @@ stages:
     deps: [outputs/generator, outputs/prior, pipeline/stages/graphs.py, inference/attribute.py,
           inference/backends/half.py, inference/backends/job.py, inference/backends/onnx_runtime.py,
           inference/bundle.py, inference/classifier.py, inference/ddim.py, inference/decoding.py,
-          inference/errors.py, inference/images.py, inference/lazy.py, inference/seeds.py,
-          pipeline/data/shape.py, pipeline/environment.py, pipeline/export.py, pipeline/generators.py,
-          pipeline/graphs.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
+          inference/errors.py, inference/images.py, inference/inversion.py, inference/lazy.py,
+          inference/seeds.py, pipeline/data/shape.py, pipeline/environment.py, pipeline/export.py,
+          pipeline/generators.py, pipeline/graphs.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
           pipeline/models/denoiser.py, pipeline/models/diffae.py, pipeline/models/inverter.py,
           pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
           pipeline/stage.py, pipeline/tracking.py]
@@ -189,9 +187,9 @@ stages:
       inference/branches.py, inference/bundle.py, inference/classifier.py, inference/ddim.py,
           inference/decoding.py, inference/editing.py, inference/engine.py, inference/errors.py,
           inference/faces.py, inference/generator.py, inference/goal.py, inference/guidance.py,
-          inference/images.py, inference/intervals.py, inference/landmarks.py, inference/lazy.py,
-          inference/methods.py, inference/model.py, inference/paper.py, inference/photos.py,
-          inference/placement.py, inference/portrait.py, inference/prior.py, inference/query.py,
+          inference/images.py, inference/intervals.py, inference/inversion.py, inference/landmarks.py,
+          inference/lazy.py, inference/methods.py, inference/model.py, inference/paper.py, inference/photos.py,
+      inference/placement.py, inference/portrait.py, inference/prior.py, inference/query.py,
           inference/result.py, inference/sampling.py, inference/seeds.py, inference/solver.py,
           inference/syntax.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
           pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,

@@ -26,7 +26,6 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 DECODER, ENCODER, DENOISER, PRIOR, PROBE = "decoder.onnx", "encoder.onnx", "prior.onnx", "prior.npz", "probe.npz"
 REFINER, MAPPING = "refiner.onnx", "mapping.onnx"
-REFINEMENTS = 4  # passes of a StyleGAN2's refiner over a photo
 GeneratorKind = Literal["built-in", "stylegan2", "diffae"]
 FileName = Annotated[str, StringConstraints(pattern=r"^(attributes/)?[\w-]+\.(onnx|npz)$")]
 

@@ -203,9 +203,13 @@ class Engine:
             before, images=images, latents=latents, seeds=chosen, attributes=self.classify(latents), edited=asked
         )
 
-    def encode(self, images: Source | Iterable[Source]) -> Floats:
-        """Latents [N, D] of images in any form, preprocessed as in training. A StyleGAN2's are W+ [N, L, D]."""
-        return self._generator.encode(self.manifest.generator.preprocessing.load_all(images))
+    def encode(self, images: Source | Iterable[Source], *, refine_steps: int | None = None) -> Floats:
+        """Latents [N, D] of images in any form, preprocessed as in training.
+
+        A StyleGAN2's are W+ [N, L, D]: the encoder's w, with its layers moved apart by `refine_steps` of optimisation.
+        """
+        steps = refine_steps if refine_steps is None else seeds.whole_number("refine_steps", refine_steps, 0, 10_000)
+        return self._generator.encode(self.manifest.generator.preprocessing.load_all(images), steps)
 
     def decode(
         self, latents: ArrayLike, *, noise: ArrayLike | None = None, num_inference_steps: int | None = None

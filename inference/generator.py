@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from inference import ddim, photos, seeds
+from inference import ddim, inversion, photos, seeds
 from inference.arrays import as_finite, read_array
 from inference.backends import Graph
-from inference.bundle import DECODER, ENCODER, MANIFEST, REFINEMENTS, REFINER, GeneratorInfo
+from inference.bundle import DECODER, ENCODER, MANIFEST, REFINER, GeneratorInfo
 from inference.classifier import Floats
 from inference.errors import BundleError, ImageError, InputError
 from inference.images import Pixels
@@ -88,11 +89,15 @@ class Generator:
             raise InputError("Only a Diffusion Autoencoder takes num_inference_steps. This generator decodes in one.")
         return self.graphs[DECODER](latents)
 
-    def encode(self, images: Pixels) -> Floats:
+    def encode(self, images: Pixels, steps: int | None = None) -> Floats:
         latents = np.empty((len(images), *self.latent_shapes[-1]), np.float32)
-        return self._batched(lambda rows: self._read(photos.as_floats(images[rows])), latents)
+        return self._batched(lambda rows: self._read(photos.as_floats(images[rows]), steps), latents)
 
-    def _read(self, images: Floats) -> Floats:
+    def _read(self, images: Floats, steps: int | None) -> Floats:
+        if steps:
+            raise InputError(
+                "Only a pretrained StyleGAN2 takes refine_steps. This generator encodes in one pass."
+            )
         return self.graphs[ENCODER](images)
 
     def require_fit(self, images: Pixels, latents: Floats, names: list[str]) -> None:
@@ -138,16 +143,15 @@ class StyleGAN2(Generator):
     def _draw(self, latents: Floats, noise: Floats | None, steps: int | None) -> Floats:
         return super()._draw(self._codes(latents), noise, steps)
 
-    def _read(self, images: Floats) -> Floats:
+    def _read(self, images: Floats, steps: int | None) -> Floats:
         if ENCODER not in self.graphs:
             raise BundleError(
                 "This bundle has no encoder, since a StyleGAN2 checkpoint holds none. `lcg init --checkpoint` makes "
                 "a project that trains one."
             )
-        codes = self._codes(super()._read(images))
-        for _ in range(REFINEMENTS):
-            codes = self.graphs[REFINER](images, self.graphs[DECODER](codes), codes)
-        return codes
+        steps = inversion.default_steps(self.shape[0]) if steps is None else steps
+        codes = self._codes(self.graphs[ENCODER](images))
+        return inversion.descend(partial(self.graphs[REFINER], images), codes, steps, inversion.APART)
 
 
 class DiffusionAutoencoder(Generator):

@@ -11,12 +11,14 @@ from torch import Tensor, nn
 
 from inference import bundle, ddim, seeds
 from inference.bundle import GeneratorInfo, GeneratorKind
+from inference.classifier import Floats
 from inference.images import Preprocessing
+from inference.inversion import TOGETHER, descend
 from pipeline.data.shape import Shape
 from pipeline.models import saving
 from pipeline.models.autoencoder import Autoencoder
 from pipeline.models.diffae import DiffusionAutoencoder
-from pipeline.models.inverter import Inverter
+from pipeline.models.inverter import Inverter, Refiner
 from pipeline.models.stylegan2 import StyleGAN2
 
 
@@ -106,18 +108,32 @@ class StyleGAN(Generator):
 
     def encode(self, images: Tensor) -> Tensor:
         assert self.inverter
-        return self.inverter.encoder(images)
+        return self.inverter(images)
+
+    def refine(self, images: Tensor, latents: Tensor, steps: int) -> Tensor:
+        """Better latents [N, D], by optimisation."""
+        assert self.inverter
+        refiner = Refiner(self.network.synthesis, self.inverter)
+
+        def uphill(codes: Floats) -> Floats:
+            return refiner(images, torch.from_numpy(codes).to(images.device)).cpu().numpy()
+
+        codes = descend(uphill, self._codes(latents).cpu().numpy(), steps, TOGETHER)
+        return torch.from_numpy(codes[:, 0])
 
     def decode(self, latents: Tensor) -> Tensor:
         return self.network.synthesis(latents)
 
+    def _codes(self, latents: Tensor) -> Tensor:
+        return latents[:, None].expand(-1, self.network.synthesis.num_ws, -1)
+
     def graphs(self, latents: Tensor) -> Graphs:
-        codes = latents[:, None].expand(-1, self.network.synthesis.num_ws, -1)
+        codes = self._codes(latents)
         graphs: Graphs = {bundle.DECODER: Graph(self.network.synthesis, [codes])}
         if self.inverter:
             images = self.decode(latents).clamp(-1, 1)
-            graphs[bundle.ENCODER] = Graph(self.inverter.encoder, [images])
-            graphs[bundle.REFINER] = Graph(self.inverter.refiner, [images, self.decode(self.encode(images)), codes])
+            graphs[bundle.ENCODER] = Graph(self.inverter, [images])
+            graphs[bundle.REFINER] = Graph(Refiner(self.network.synthesis, self.inverter), [images.roll(1, 0), codes])
         return graphs
 
     def to(self, device: str) -> None:

@@ -1,83 +1,116 @@
-"""The encoder of a pretrained StyleGAN2: one network finds a w, and another refines it into W+."""
+"""What inverts a pretrained StyleGAN2: an encoder that finds a w, and the directions in which to refine it."""
 
+import math
 from collections.abc import Sequence
+from itertools import chain
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pipeline.models.autoencoder import Encoder
+from pipeline.models.stylegan2 import StyledLayer, Synthesis
 
 LARGEST_INPUT = 256
-RANK = 256  # of the refiner's corrections
-ERROR_GAIN = 4.0  # brings a reconstruction's error to the scale of an image
+# Pixels alone would lead a latent out of W, to where the classifiers know nothing and edits have no effect.
+LATENT_PENALTY = 0.01
 
 
-def _shrunk(images: Tensor) -> Tensor:
-    return F.avg_pool2d(images, images.shape[2] // LARGEST_INPUT) if images.shape[2] > LARGEST_INPUT else images
-
-
-class _InW(nn.Module):
-    """Networks answer in standard deviations along W's principal axes, so they keep to the directions that W uses."""
+class Inverter(nn.Module):
+    """Images [N, C, H, W] in −1…1 to latents [N, D]. It answers in standard deviations along W's principal axes."""
 
     origin: Tensor
     basis: Tensor
 
-    def __init__(self, latent_dim: int) -> None:
+    def __init__(self, channels: int, latent_dim: int, widths: Sequence[int]) -> None:
         super().__init__()
+        self.config = {"channels": channels, "latent_dim": latent_dim, "widths": list(widths)}
+        self.network = Encoder(channels, widths, latent_dim)
         self.register_buffer("origin", torch.zeros(latent_dim))
         self.register_buffer("basis", torch.eye(latent_dim))
-
-    def spanned(self, deviations: Tensor) -> Tensor:
-        with torch.autocast(deviations.device.type, enabled=False):
-            return deviations.float() @ self.basis
-
-
-class LatentEncoder(_InW):
-    """Images [N, C, H, W] in −1…1 to latents [N, D]."""
-
-    def __init__(self, channels: int, latent_dim: int, widths: Sequence[int]) -> None:
-        super().__init__(latent_dim)
-        self.network = Encoder(channels, widths, latent_dim)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.origin + self.spanned(self.network(_shrunk(images)))
-
-    def features(self, images: Tensor) -> Tensor:
-        """[N, F]: the last maps before the output layer, which hold more of an image than its w does."""
-        return nn.Sequential(*list(self.network)[:-1])(_shrunk(images))
-
-
-class Refiner(_InW):
-    """(images, their reconstructions, the W+ codes [N, L, D] behind those) to better codes, as in ReStyle.
-
-    The mean over the layers never changes. It stays the w that the classifiers read and that edits move.
-    """
-
-    def __init__(self, channels: int, latent_dim: int, widths: Sequence[int], layers: int) -> None:
-        super().__init__(latent_dim)
-        self.network = Encoder(2 * channels, widths, RANK)
-        # Flat, it takes Adam's steps: orthogonalising so wide a matrix would cost more than the rest of a step.
-        self.readout = nn.Parameter(torch.zeros(RANK * layers * latent_dim))
-        self.kept = nn.Parameter(torch.ones(()))
-
-    def forward(self, images: Tensor, reconstructions: Tensor, codes: Tensor) -> Tensor:
-        seen = torch.cat([_shrunk(reconstructions), ERROR_GAIN * _shrunk(images - reconstructions)], 1)
-        steps = self.spanned((self.network(seen) @ self.readout.view(RANK, -1)).unflatten(1, codes.shape[1:]))
-        w = codes.mean(1, keepdim=True)
-        return w + self.kept * (codes - w) + steps - steps.mean(1, keepdim=True)
-
-
-class Inverter(nn.Module):
-    def __init__(self, channels: int, latent_dim: int, widths: Sequence[int], layers: int) -> None:
-        super().__init__()
-        self.config = {"channels": channels, "latent_dim": latent_dim, "widths": list(widths), "layers": layers}
-        self.encoder = LatentEncoder(channels, latent_dim, widths)
-        self.refiner = Refiner(channels, latent_dim, widths, layers)
 
     def span(self, samples: Tensor) -> None:
         """Take W's mean and axes from samples [N, D] of the mapping network."""
         variances, axes = torch.linalg.eigh(samples.double().T.cov())
-        for network in (self.encoder, self.refiner):
-            network.origin.copy_(samples.mean(0))
-            network.basis.copy_((axes * variances.clamp(min=1e-6 * variances.max() + 1e-12).sqrt()).T)
+        self.origin.copy_(samples.mean(0))
+        self.basis.copy_((axes * variances.clamp(min=1e-6 * variances.max() + 1e-12).sqrt()).T)
+
+    def deviations(self, latents: Tensor) -> Tensor:
+        return (latents - self.origin) @ self.basis.T / self.basis.square().sum(1)
+
+    def features(self, images: Tensor) -> Tensor:
+        """[N, F]: the last maps, which hold more of an image than its w does."""
+        x = F.avg_pool2d(images, images.shape[2] // LARGEST_INPUT) if images.shape[2] > LARGEST_INPUT else images
+        for layer in list(self.network)[:-1]:
+            x = layer(x)
+        return x
+
+    def forward(self, images: Tensor) -> Tensor:
+        deviations = self.network[-1](self.features(images))
+        with torch.autocast(images.device.type, enabled=False):
+            return self.origin + deviations.float() @ self.basis
+
+
+def _layer_gradients(layer: StyledLayer, x: Tensor, w: Tensor, output: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
+    """From the gradient of `output = layer(x, w)`, those of x and w."""
+    styles, energy = layer.affine(w), layer.weight.square().sum((2, 3))
+    norm = styles.square() @ energy.T + 1e-8
+    # The activation's corner is rounded off, or runtimes would disagree on the units that lie on it.
+    grad = grad * (0.6 + 0.4 * (output * 1000).clamp(-1, 1))
+    offset = math.sqrt(2) * (layer.bias[:, None, None] + layer.noise * layer.noise_strength)
+    of_norm = (grad * (torch.minimum(output, 5 * output) - offset)).sum((2, 3)) / norm
+    grad = grad * torch.sqrt(2 / norm)[:, :, None, None]
+    if layer.up:
+        grad = F.conv2d(grad, layer.fir, padding=2, groups=len(layer.fir))
+        grad = F.conv2d(grad, layer.weight.transpose(0, 1), stride=2)
+    else:
+        grad = F.conv2d(grad, layer.weight.transpose(0, 1).flip(2, 3), padding=1)
+    of_styles = (grad * x).sum((2, 3)) - styles * (of_norm @ energy)
+    return grad * styles[:, :, None, None], of_styles @ layer.affine.weight
+
+
+def gradient(synthesis: Synthesis, images: Tensor, codes: Tensor) -> Tensor:
+    """Of each image's mean squared error, by its W+ code, ignoring `clamp`. Autograd does not export to ONNX."""
+    layers = [synthesis.layers[0], *chain.from_iterable(zip(synthesis.ups, synthesis.layers[1:], strict=True))]
+    ws, maps = codes.unbind(1), [synthesis.constant]
+    for layer, w in zip(layers, ws, strict=False):
+        maps.append(layer(maps[-1], w))
+    fir = layers[0].fir[:1].expand(synthesis.channels, -1, -1, -1)
+    drawn = synthesis.to_image[0](maps[1], ws[1])
+    for level, to_image in enumerate(synthesis.to_image[1:], 1):
+        drawn = F.conv_transpose2d(drawn, fir, stride=2, padding=1, groups=len(fir))
+        drawn = drawn + to_image(maps[2 * level + 1], ws[2 * level + 1])
+
+    error = (drawn - images) * (2 / images.shape[1:].numel())
+    grad, found = error.new_zeros(()), [torch.zeros_like(ws[0])] * len(ws)
+    for i in reversed(range(len(layers))):
+        if i % 2 == 0:
+            to_image = synthesis.to_image[i // 2]
+            spread = F.conv2d(error, to_image.weight.transpose(0, 1))
+            found[i + 1] = found[i + 1] + (spread * maps[i + 1]).sum((2, 3)) @ to_image.affine.weight
+            grad = grad + spread * to_image.affine(ws[i + 1])[:, :, None, None]
+            error = F.conv2d(error, fir, stride=2, padding=1, groups=len(fir))
+        grad, found[i] = _layer_gradients(layers[i], maps[i], ws[i], maps[i + 1], grad)
+    return torch.stack(found, 1)
+
+
+def _unit(x: Tensor) -> Tensor:
+    return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-20)
+
+
+class Refiner(nn.Module):
+    """(images, W+ codes [N, L, D]) to steps uphill [N, 1 + L, D], one standard deviation long.
+
+    The first is for all layers at once. The others leave the layers' mean as it is.
+    """
+
+    def __init__(self, synthesis: Synthesis, inverter: Inverter) -> None:
+        super().__init__()
+        self.synthesis, self.inverter = synthesis, inverter
+
+    def forward(self, images: Tensor, codes: Tensor) -> Tensor:
+        slopes, basis = gradient(self.synthesis, images, codes), self.inverter.basis
+        pull = 2 * LATENT_PENALTY / len(basis) * self.inverter.deviations(codes.mean(1))
+        together = _unit(slopes.sum(1) @ basis.T + pull) @ basis
+        apart = _unit(slopes) * basis.square().sum(0).mean().sqrt()
+        return torch.cat([together[:, None], apart - apart.mean(1, keepdim=True)], 1)

@@ -11,7 +11,6 @@ from inference.classifier import Floats
 from inference.images import Pixels
 from pipeline.generators import Generator, StyleGAN
 from pipeline.models.autoencoder import to_bytes, to_float
-from pipeline.training.inverter import project
 from pipeline.training.worker import device
 
 BATCH_PIXELS = {"cpu": 1 << 17, "cuda": 1 << 22}
@@ -31,8 +30,8 @@ def encode(images: Pixels, generator: Generator, refine_steps: int = 0) -> Float
     def run(batch: Tensor) -> Tensor:
         latents = generator.encode(wanted := to_float(batch))
         if refine_steps:
-            assert isinstance(generator, StyleGAN) and generator.inverter
-            return project(generator.network.synthesis, wanted, latents, generator.inverter.encoder.basis, refine_steps)
+            assert isinstance(generator, StyleGAN)
+            return generator.refine(wanted, latents, refine_steps)
         return latents
 
     return batched(run, images, generator)

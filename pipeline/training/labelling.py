@@ -30,7 +30,7 @@ FEATURES = 256
 def image_features(images: Pixels, generator: StyleGAN, axes: Floats | None = None) -> Floats:
     inverter = generator.inverter
     assert inverter
-    features = batched(lambda batch: inverter.encoder.features(to_float(batch)), images, generator)
+    features = batched(lambda batch: inverter.features(to_float(batch)), images, generator)
     return features if axes is None else features @ axes
 
 
