@@ -40,9 +40,35 @@ PHOTOS = Preset(
     },
 )
 
-STYLEGAN_SMALL = Preset("StyleGAN2, 32 px", size=32, minutes=7, params={"generator.steps": 1500})
-STYLEGAN = Preset("StyleGAN2, 64 px", size=64, minutes=10, params={"generator.steps": 1500})
-DIFFUSION = Preset("Diffusion Autoencoder, 32 px", size=32, minutes=7, params={})
+STYLEGAN_SMALL = Preset(
+    "StyleGAN2, 32 px",
+    size=32,
+    minutes=7,
+    params={"generator.steps": 2400, "generator.jitter": 0.03, "encode.labelled": 50_000, "prior.width": 256},
+)
+STYLEGAN = Preset(
+    "StyleGAN2, 64 px",
+    size=64,
+    minutes=10,
+    params={
+        "generator.steps": 1600,
+        "generator.max_width": 128,
+        "generator.jitter": 0.03,
+        "generator.mirror": True,
+        "prior.width": 256,
+        "classifiers.steps": 800,
+        "judge.jitter": 0.06,
+        "evaluate.samples": 100,
+        "evaluate.edits": 60,
+    },
+)
+# Each picture takes ten passes of the U-Net, so the evaluation is small.
+DIFFUSION = Preset(
+    "Diffusion Autoencoder, 32 px",
+    size=32,
+    minutes=7,
+    params={"evaluate.queries": 4, "evaluate.samples": 40, "evaluate.edits": 24},
+)
 
 # The part of a run that does not depend on the size of the images.
 FIXED_MINUTES = 3
