@@ -14,6 +14,7 @@ from inference.classifier import Floats
 from inference.errors import BundleError
 
 BATCH_SIZES = (1, 2, 5)
+CHECKED_VALUES = 1 << 21  # in one batch; two 1024² images at once would take GBs
 TOLERANCE = 1e-3
 
 
@@ -45,11 +46,14 @@ def to_onnx(
         part.ClearField("doc_string")
     data: bytes = model.SerializeToString()
 
+    # A row at a time, and before the session holds its own memory.
+    with torch.inference_mode():
+        rows = zip(*(x.contiguous().split(1) for x in batched), strict=True)
+        outputs = torch.cat([network(*row, *fixed) for row in rows]).contiguous()
+    most = max(1, CHECKED_VALUES // max(x[0].numel() for x in (*batched, outputs)))
     session = Session(name, data, torch.get_num_threads())
-    for size in sorted({min(size, len(batched[0])) for size in BATCH_SIZES}, reverse=True):
-        inputs = [*(x[:size].contiguous() for x in batched), *fixed]
-        with torch.inference_mode():
-            expected = network(*inputs).contiguous().numpy()
+    for size in sorted({min(size, len(outputs), most) for size in BATCH_SIZES}, reverse=True):
+        inputs, expected = [*(x[:size].contiguous() for x in batched), *fixed], outputs[:size].numpy()
         error = np.abs(session(*(x.numpy() for x in inputs)) - expected).max() / max(1, np.abs(expected).max())
         if not error <= TOLERANCE:
             raise BundleError(f"{name} differs from its PyTorch network by {error:.2g} on a batch of {size}.")

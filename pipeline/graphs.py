@@ -8,7 +8,7 @@ CHECKED_PIXELS = 1 << 19
 
 
 def example_count(generator: Generator) -> int:
-    """How many rows the graphs are checked on. Five 1024² images at once would take several GB."""
+    """How many rows the graphs are checked on. Large images get few, since each takes seconds."""
     return min(max(BATCH_SIZES), max(2, CHECKED_PIXELS // generator.size**2))
 
 

@@ -39,6 +39,8 @@ def samples(shape: Shape | None, params: EncodeParams) -> bool:
 def check_route(shape: Shape | None, params: Params) -> None:
     """Refuse, before any training, what this generator cannot do."""
     asked = params.encode
+    if shape and shape.size < 8:
+        raise InputError(f"The checkpoint is {shape}. The pipeline needs 8x8 or more.")
     if params.data.latents and shape is None:
         raise InputError("Latents need the generator that drew them. Give --checkpoint, or set generator.checkpoint.")
     if params.data.latents and (asked.route != "auto" or asked.refine_steps):
