@@ -161,6 +161,17 @@ stages:
           persist: true
       - outputs/logs/export
 
+  plans:
+    desc: Build TensorRT plans ahead of time, where TensorRT is installed
+    cmd: sh pipeline/stage.sh plans
+    deps: [outputs/graphs, pipeline/stages/plans.py, inference/attribute.py, inference/backends/cache.py,
+          inference/backends/cuda.py, inference/backends/half.py, inference/backends/job.py,
+          inference/backends/tensor_rt.py, inference/bundle.py, inference/classifier.py, inference/decoding.py,
+      inference/errors.py, inference/images.py, inference/lazy.py, pipeline/environment.py,
+          pipeline/mlflow_run.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
+          pipeline/tracking.py]
+    outs: [outputs/plans.json, outputs/logs/plans]
+
   judge:
     desc: Train the image model that scores the results
     cmd: sh pipeline/stage.sh judge

@@ -114,6 +114,8 @@ def _info(args: argparse.Namespace) -> None:
     print(f"{size}x{size} {colour} images from {generator.latent_dim}-dimensional latents ({generator.kind})")
     if engine.manifest.mlflow_run:
         print(f"MLflow run: {engine.manifest.mlflow_run}")
+    for name, placement in engine.placements.items():
+        print(f"{name}: {placement}", *placement.notes, sep="\n  ")
     width = max(map(len, engine.attributes), default=0)
     for name, attribute in engine.attributes.items():
         values = ", ".join(attribute.classes)

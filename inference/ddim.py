@@ -83,7 +83,8 @@ def _adams(
     start, slopes = y, list[tuple[float, Floats]]()
     for t, sigma, (angle, target) in zip(times, sigmas.tolist(), pairwise(angles), strict=True):
         noisy = y * math.hypot(deviation, sigma)
-        image = np.clip(noisy - sigma * eps(noisy * math.sqrt(shares[t]), np.full(len(y), t, np.int64), z), -1, 1)
+        noise = eps(np.asarray(noisy * math.sqrt(shares[t]), np.float32), np.full(len(y), t, np.int64), z)
+        image = np.clip(noisy - sigma * noise, -1, 1)
         slope = ((y * math.cos(angle) - image / deviation) / math.sin(angle)).astype(np.float32, copy=False)
         slopes = [*slopes[1 - ORDER :], (angle, slope)]
         start = start + _integral(slopes, slopes[-2][0], angle) if len(slopes) > 1 else y

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from inference import backends, faces, methods, photos, seeds
 from inference.attribute import Attribute
-from inference.bundle import DENOISER, MAPPING, Bundle, attribute_file
+from inference.bundle import DENOISER, MAPPING, PROBE, Bundle, attribute_file
 from inference.classifier import Floats, Mask
 from inference.decoding import is_single
 from inference.errors import BundleError, InputError, UnsatisfiableError
@@ -63,8 +63,11 @@ class Engine:
         self.manifest = bundle.manifest
         self.attributes: Mapping[str, Attribute] = MappingProxyType({a.name: a for a in self.manifest.attributes})
 
+        self._graphs: dict[str, backends.Graph] = {}
+
         def load(name: str) -> backends.Graph:
-            return backends.load(name, bundle[name], **options)
+            probes = None if name in (DENOISER, MAPPING) else bundle[PROBE]
+            return self._graphs.setdefault(name, backends.load(name, bundle[name], probes=probes, **options))
 
         info = self.manifest.generator
         self._generator = Generator.of(info, load)
@@ -73,6 +76,11 @@ class Engine:
         self._trained = None if is_converted else read_model(bundle, self.attributes, load(DENOISER))
         if self._trained:
             self._requests = lru_cache(128)(partial(_prepare, lru_cache(8)(partial(truncated, self._trained))))
+
+    @property
+    def placements(self) -> dict[str, backends.Placement]:
+        """Where each of the bundle's graphs runs. Asking compiles those that have not run yet."""
+        return {name: graph.placement for name, graph in self._graphs.items()}
 
     @property
     def _model(self) -> Model:

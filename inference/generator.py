@@ -19,9 +19,6 @@ from inference.classifier import Floats
 from inference.errors import BundleError, ImageError, InputError
 from inference.images import Pixels
 
-# Pixels in one run of a network. Larger batches fall out of the CPU's cache, and gain nothing.
-BATCH_PIXELS = 1 << 15
-
 
 def single(latents: Floats) -> Floats:
     """[N, D]: what the prior and the classifiers read. Of W+ codes [N, L, D], that is the mean of the layers."""
@@ -80,6 +77,7 @@ class Generator:
     def decode(self, latents: Floats, noise: Floats | None = None, steps: int | None = None) -> Pixels:
         images = np.empty((len(latents), *self.shape), np.uint8)
         return self._batched(
+            DECODER,
             lambda rows: photos.as_pixels(self._draw(latents[rows], None if noise is None else noise[rows], steps)),
             images,
         )
@@ -91,13 +89,11 @@ class Generator:
 
     def encode(self, images: Pixels, steps: int | None = None) -> Floats:
         latents = np.empty((len(images), *self.latent_shapes[-1]), np.float32)
-        return self._batched(lambda rows: self._read(photos.as_floats(images[rows]), steps), latents)
+        return self._batched(ENCODER, lambda rows: self._read(photos.as_floats(images[rows]), steps), latents)
 
     def _read(self, images: Floats, steps: int | None) -> Floats:
         if steps:
-            raise InputError(
-                "Only a pretrained StyleGAN2 takes refine_steps. This generator encodes in one pass."
-            )
+            raise InputError("Only a pretrained StyleGAN2 takes refine_steps. This generator encodes in one pass.")
         return self.graphs[ENCODER](images)
 
     def require_fit(self, images: Pixels, latents: Floats, names: list[str]) -> None:
@@ -114,8 +110,8 @@ class Generator:
                 + more
             )
 
-    def _batched(self, run: Callable[[slice], NDArray[Any]], outputs: NDArray[Any]) -> NDArray[Any]:
-        size = max(1, BATCH_PIXELS // (self.shape[0] * self.shape[1]))
+    def _batched(self, graph: str, run: Callable[[slice], NDArray[Any]], outputs: NDArray[Any]) -> NDArray[Any]:
+        size = self.graphs[graph].batch_size if graph in self.graphs else 1
         for start in range(0, len(outputs), size):
             batch = run(slice(start, start + size))
             if batch.shape[1:] != outputs.shape[1:]:
@@ -176,7 +172,7 @@ class DiffusionAutoencoder(Generator):
             pictures = photos.as_floats(images[rows])
             return ddim.invert(self.graphs[DECODER], pictures, latents[rows], timesteps=self.info.timesteps)
 
-        return self._batched(invert, np.empty((len(images), *self._noise_shape), np.float32))
+        return self._batched(DECODER, invert, np.empty((len(images), *self._noise_shape), np.float32))
 
     def _draw(self, latents: Floats, noise: Floats | None, steps: int | None) -> Floats:
         noise = self.draw_noise([0] * len(latents)) if noise is None else noise

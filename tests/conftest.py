@@ -13,3 +13,11 @@ def toy_bundle(tmp_path_factory):
 @pytest.fixture(scope="session")
 def engine(toy_bundle):
     return Engine(toy_bundle, threads=2)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Compiled graphs stay out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LCG_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
+        yield

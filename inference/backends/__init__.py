@@ -15,6 +15,8 @@ from inference.backends.onnx_runtime import Session
 from inference.classifier import Floats
 from inference.errors import LatentGuidanceError
 
+__all__ = ["Graph", "Placement", "available_cores", "load"]
+
 
 def available_cores() -> int:
     """The cores that this process may use, within a container's CPU limit."""

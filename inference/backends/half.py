@@ -25,7 +25,7 @@ def convert(data: bytes, precision: str) -> bytes:
     import onnx
 
     model = onnx.load_from_string(data)
-    graph, rewriter = model.graph, _Rewriter(onnx, getattr(onnx.TensorProto, precision.upper()))
+    graph, rewriter = model.graph, _Rewriter(onnx, precision)
     weights = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type in ("Conv", "ConvTranspose") and all(name in weights for name in node.input[1:]):
@@ -39,8 +39,8 @@ def convert(data: bytes, precision: str) -> bytes:
 
 
 class _Rewriter:
-    def __init__(self, onnx: Any, half: int) -> None:
-        self.onnx, self.half = onnx, half
+    def __init__(self, onnx: Any, precision: str) -> None:
+        self.onnx, self.precision = onnx, precision
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
@@ -56,7 +56,9 @@ class _Rewriter:
 
     def convolve(self, node: Any, weight: Any, bias: Any = None) -> None:
         x, undo, rest = node.input[0], None, tuple(range(1, weight.ndim))
-        if self.half == self.onnx.TensorProto.FLOAT16:
+        half = self.onnx.TensorProto.BFLOAT16
+        if self.precision == "float16" or node.op_type == "ConvTranspose":  # TensorRT cannot build one in bfloat16
+            half = self.onnx.TensorProto.FLOAT16
             sums = np.abs(weight).sum(rest if node.op_type == "Conv" else (0, *rest[1:]))
             excess = max(float(sums.max()), 1e-20) / GAIN
             peak = self.apply("ReduceMax", self.apply("Abs", x), self.constant(rest, np.int64))
@@ -66,8 +68,8 @@ class _Rewriter:
                 weight / excess,
                 self.apply("Mul", unit, self.constant(excess)),
             )
-        stored = self.constant(weight, self.onnx.helper.tensor_dtype_to_np_dtype(self.half))
-        y = self.apply(node.op_type, self.apply("Cast", x, to=self.half), stored)
+        stored = self.constant(weight, self.onnx.helper.tensor_dtype_to_np_dtype(half))
+        y = self.apply(node.op_type, self.apply("Cast", x, to=half), stored)
         self.nodes[-1].attribute.extend(node.attribute)
         y = self.apply("Cast", y, to=self.onnx.TensorProto.FLOAT)
         if undo:

@@ -1,5 +1,6 @@
 """OpenVINO on CPUs, in bfloat16 where they have it."""
 
+import os
 import sys
 import threading
 from functools import cache as once
@@ -28,6 +29,11 @@ def runtime() -> tuple[Any, Any]:
     return openvino, openvino.Core()
 
 
+@once
+def _first_process() -> int:
+    return os.getpid()
+
+
 class Compiled:
     """Runs one image at a time, so that shapes are static and no image depends on its batch."""
 
@@ -39,6 +45,9 @@ class Compiled:
             "PERFORMANCE_HINT": "LATENCY",
             "ENABLE_CPU_PINNING": False,  # every process would choose the same cores
         }
+        if _first_process() != os.getpid():
+            # OpenVINO would wait for ever on its parent's threads. With no streams it works in the calling thread.
+            config["NUM_STREAMS"] = 0
         cpu = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
         entry = cache.entry("openvino", ov.__version__, cpu, precision, job.checksum)
         self._stored = cache.read(entry)  # the compiled graph reads its weights from here

@@ -15,19 +15,22 @@ from inference.classifier import Floats
 
 T = TypeVar("T")
 RTX = "tensorrt_rtx"
-TURING, AMPERE = (7, 5), (8, 0)
+AMPERE = (8, 0)
 # Each concurrent call holds its own weights and activations, so further ones wait rather than exhaust the GPU.
 MAX_CONTEXTS = 4
 # Raised whenever `build` or `half.convert` would make another plan of the same graph.
 REVISION = 1
 
 
+def installed() -> str | None:
+    return next(filter(find_spec, ("tensorrt", RTX)), None)
+
+
 @once
 def runtime() -> tuple[Any, Any]:
     """The module, and the one logger, which has to outlive everything that it makes."""
-    name = next(filter(find_spec, ("tensorrt", RTX)), "tensorrt")
     try:
-        trt = import_module(name)
+        trt = import_module(installed() or "tensorrt")
     except (ImportError, OSError) as error:
         raise Absent(f"{error}; install latent-guidance[tensorrt] or latent-guidance[tensorrt-rtx]") from error
     return trt, trt.Logger(trt.Logger.ERROR)
@@ -41,12 +44,14 @@ def _require(result: T | None, action: str) -> T:
 
 
 def precisions(gpu: cuda.Gpu | None) -> tuple[str, ...]:
+    if runtime()[0].__name__ == RTX and gpu and gpu.capability < AMPERE:  # there it has no float32 matrix product
+        raise Absent(f"TensorRT for RTX cannot run these graphs on a {gpu.name}; install latent-guidance[tensorrt]")
     if not half.available():
         return ("float32",)
     return ("bfloat16", "float16", "float32") if gpu is None or gpu.capability >= AMPERE else ("float16", "float32")
 
 
-def build(job: Job, precision: str, gpu: cuda.Gpu | None) -> Any:
+def build(job: Job, precision: str) -> Any:
     """A plan with one profile for single images and one for batches. Only TensorRT for RTX builds without a GPU."""
     trt, logger = runtime()
     builder = trt.Builder(logger)
@@ -58,9 +63,6 @@ def build(job: Job, precision: str, gpu: cuda.Gpu | None) -> Any:
     config = builder.create_builder_config()
     if precision == "float32":
         config.clear_flag(trt.BuilderFlag.TF32)
-    if trt.__name__ == RTX and gpu and gpu.capability == TURING:  # by default its plans are for Ampere and later
-        config.num_compute_capabilities = 1
-        _require(config.set_compute_capability(trt.ComputeCapability.SM75, 0), "target this GPU")
     for rows in (1, job.probe.rows("cuda")):
         profile = builder.create_optimization_profile()
         for given in map(network.get_input, range(network.num_inputs)):
@@ -72,8 +74,7 @@ def build(job: Job, precision: str, gpu: cuda.Gpu | None) -> Any:
 
 def entry(job: Job, precision: str, gpu: cuda.Gpu | None) -> Path:
     trt, _ = runtime()
-    portable = trt.__name__ == RTX and not (gpu and gpu.capability == TURING)
-    target = None if portable else gpu
+    target = None if trt.__name__ == RTX else gpu  # its plans serve every GPU from Ampere on
     return cache.entry(trt.__name__, trt.__version__, REVISION, target, precision, job.probe.rows("cuda"), job.checksum)
 
 
@@ -81,9 +82,22 @@ def plan(job: Job, precision: str, gpu: cuda.Gpu | None) -> memoryview:
     """From the cache, or else built on the current GPU and put there."""
     path = entry(job, precision, gpu)
     if (found := cache.read(path)) is None:
-        found = memoryview(build(job, precision, gpu))
+        found = memoryview(build(job, precision))
         cache.write(path, found)
     return found
+
+
+def prepare(job: Job) -> str:
+    """Cache the plan that `auto` tries first on the first GPU, ahead of its use. Returns its precision."""
+    try:
+        gpu = cuda.gpu(0)
+    except Absent:
+        if installed() != RTX:
+            raise
+        gpu = None
+    precision = precisions(gpu)[0] if job.probe.draws else "float32"
+    plan(job, precision, gpu)
+    return precision
 
 
 class _Context:
@@ -150,7 +164,7 @@ class Compiled:
 
 
 def _precisions(device: str) -> tuple[str, ...]:
-    if any(map(find_spec, ("tensorrt", RTX))):
+    if installed():
         cuda.gpu(ordinal(device))  # before the import, which loads hundreds of megabytes
     runtime()
     return precisions(cuda.gpu(ordinal(device)))
