@@ -7,6 +7,8 @@ from inference.images import Pixels
 
 # An edit that changes a neighbourhood by this many grey levels has redrawn it, so its old detail no longer belongs.
 REDRAWN = 40.0
+# A reconstruction this close is good enough to edit, however much closer held-out ones are.
+SMALL_MISFIT = 0.25
 
 
 def as_floats(images: Pixels) -> Floats:
@@ -28,11 +30,23 @@ def _blurred(images: Floats, share: float) -> Floats:
 def misfit(images: Pixels, reconstructions: Pixels) -> Floats:
     """[N]: how little of its edges each reconstruction has, from 0 (all) to about 1 (unrelated).
 
-    The plain pixel error would let a smooth landscape through, because any generator can match its colours.
+    The plain pixel error would let a smooth landscape through, because any generator can match its colours. The middle
+    counts most, since backgrounds reconstruct badly in any photo.
     """
     a, b = (x.mean(3, dtype=np.float32) for x in (images, reconstructions))
     a, b = (_blurred(x, 1 / 64) - _blurred(x, 1 / 16) for x in (a, b))
-    return np.asarray(np.square(a - b).sum((1, 2)) / (np.square(a).sum((1, 2)) + np.square(b).sum((1, 2)) + 1e-6))
+    missed, edges = np.square(a - b), np.square(a) + np.square(b)
+    line = np.exp(-3 * np.linspace(-1, 1, images.shape[1], dtype=np.float32) ** 2)
+    line /= line.sum()
+    overall = (missed @ line @ line) / (edges @ line @ line + 1e-6)
+    # Taken patch by patch too, or one strong outline would hide a face drawn where there is none.
+    return np.asarray((overall + (_blurred(missed, 1 / 24) / (_blurred(edges, 1 / 24) + 4)) @ line @ line) / 2)
+
+
+def misfit_limits(held_out: Floats) -> tuple[float, float]:
+    """The typical misfit, and the largest to accept: the worst held-out image's, unless that is itself a stray."""
+    typical, high, worst = np.quantile(held_out, [0.5, 0.99, 1]).tolist()
+    return typical, max(min(1.02 * worst, high + (high - typical) / 4), 1.5 * typical, SMALL_MISFIT)
 
 
 def with_detail(edited: Pixels, reconstructions: Pixels, photos: Pixels) -> Pixels:

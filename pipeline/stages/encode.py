@@ -7,7 +7,7 @@ import torch
 
 from inference.classifier import Floats
 from inference.images import Pixels, grid
-from inference.photos import misfit
+from inference.photos import misfit, misfit_limits
 from pipeline import generators, paths, stage
 from pipeline.cluster import Cluster, connect
 from pipeline.data.latents import Latents, Samples
@@ -64,8 +64,7 @@ def main(params: Params, log: stage.Tracker) -> None:
         parts = in_tasks(encoded([images], 1, "encode again", 0), generator)
         rebuilt = np.concatenate(list(cluster.map(decode, parts, generator, name="reconstruct")))
 
-    typical, high = np.quantile(misfit(images, rebuilt), [0.5, 0.99]).tolist()
-    largest = max(high + (high - typical) / 2, 2 * typical)
+    typical, largest = misfit_limits(misfit(images, rebuilt))
     info = generator.describe(store.preprocessing, typical_misfit=typical, largest_misfit=largest)
     Latents(info, train, held_out, mirrored, drawn).write(paths.LATENTS)
     error = np.square(images - rebuilt.astype(np.float32)).mean()

@@ -145,7 +145,7 @@ def train_classifier(
         classes=("no", "yes") if column.kind == "binary" else column.classes,
         range=ends if continuous else None,
         deviation=unit if continuous else None,
-        tolerance=float(f"{max(2 * score, unit / 10):.2g}") if continuous else None,
+        tolerance=float(f"{max(min(2 * score, 0.75 * unit), unit / 10):.2g}") if continuous else None,
         margins=(score,) if continuous else _logit_margins(best.outputs, truth),
         model="linear" if best is linear else "mlp",
         labelled=len(targets),
