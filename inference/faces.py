@@ -21,7 +21,7 @@ FACE_WIDTH = 0.55
 SMALLEST_FACE = 32
 # The head in FFHQ's square, as an ellipse's radii, and the shares of it and of the generator's image that fade out.
 HEAD = 0.44, 0.52
-HEAD_FEATHER, BORDER_FEATHER = 0.25, 0.08
+HEAD_FEATHER, BORDER_FEATHER = 0.25, 0.14
 
 _log = logging.getLogger(__name__)
 
