@@ -69,7 +69,7 @@ def cut_out(photo: Image.Image, square: Placement, preprocessing: Preprocessing)
             f"This generator's crop {preprocessing.crop} was not measured on square images, so they were not "
             "aligned as FFHQ is. Frame the photo like them yourself, and edit it without `align`."
         )
-    left, top, right, bottom = preprocessing._box(side, side, preprocessing.crop)
+    left, top, right, bottom = preprocessing.box(side, side, preprocessing.crop)
     scale = size / max(right - left, bottom - top)
     width, height = max(1, round((right - left) * scale)), max(1, round((bottom - top) * scale))
     in_square = Placement(complex(left, top) / side, 1 / (scale * side))

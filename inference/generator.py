@@ -108,6 +108,7 @@ class Generator:
                 f"cropped, aligned or coloured differently: its reconstruction has a misfit of {misfit[first]:.2f}, "
                 f"held-out images' {self.info.typical_misfit:.2f}, and the limit is {self.info.largest_misfit:.2f}."
                 + more
+                + (" For a face in an ordinary photo, use align=True or --align." if self.shape[2] == 3 else "")
             )
 
     def _batched(self, graph: str, run: Callable[[slice], NDArray[Any]], outputs: NDArray[Any]) -> NDArray[Any]:

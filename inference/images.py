@@ -57,7 +57,7 @@ class Preprocessing:
         with opened(source) as image:
             width, height = upright_size(image)
             ready = not original and self._is_ready(image, is_array=hasattr(source, "__array__"))
-            left, top, right, bottom = self._box(width, height, None if ready else self.crop)
+            left, top, right, bottom = self.box(width, height, None if ready else self.crop)
             scale = self.size / max(right - left, bottom - top)
             shape = max(1, round((right - left) * scale)), max(1, round((bottom - top) * scale))
             # Decoding at a reduced scale changes the image object, which must not happen to the caller's.
@@ -88,7 +88,7 @@ class Preprocessing:
         # When the originals have the generator's size too, only its form tells an output from an original.
         return self.frame != image.size or is_array or image.getexif().get(ExifTags.Base.Software) == SOFTWARE
 
-    def _box(self, width: int, height: int, crop: Box | None) -> Box:
+    def box(self, width: int, height: int, crop: Box | None) -> Box:
         """The part of an upright image that is kept."""
         if crop and self.frame:
             scale = min(width / self.frame[0], height / self.frame[1])

@@ -20,7 +20,7 @@ SMALL = Preset("small greyscale, 32 px", size=32, minutes=6)
 PHOTOS = Preset(
     "photos, 64 px",
     size=64,
-    minutes=25,
+    minutes=27,
     params={
         "generator.steps": 7500,
         "generator.batch_size": 32,

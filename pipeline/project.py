@@ -82,7 +82,8 @@ def init(
         if shape is None:
             preset, chosen["data.size"] = presets.choose(side, grey, chosen.get("data.size"))
     document = _document(preset.params | chosen)
-    size = params.validate(document, "lcg init").data.size
+    final = params.validate(document, "lcg init")
+    size, network = final.data.size, final.generator.perceptual_network
 
     try:
         _write(root, document, demo)
@@ -91,6 +92,8 @@ def init(
     dvc = Path(sys.executable).with_name("dvc")
     command = shlex.quote(str(dvc)) if dvc.exists() and not shutil.which("dvc") else "dvc"
     print(f"Made a project for {size}x{size} images, from the preset '{preset.name}'. Its settings are in params.yaml.")
+    if network and not Path(network).is_file():
+        print(f"It downloads {network} from Hugging Face once. Offline, set generator.perceptual_network to null.")
     print(f"With the preset's steps, the run takes about {presets.minutes(preset, size):,} minutes on two cores:")
     print(f"  cd {shlex.quote(str(root))} && {command} repro")
 
