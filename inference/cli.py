@@ -89,7 +89,7 @@ def _edit(args: argparse.Namespace) -> None:
     if output.exists() and any(path.exists() and path.samefile(output) for path in args.images):
         raise InputError(f"The output {output} is one of the inputs. Give another name, so that it is not lost.")
     engine = _engine(args)
-    options = _options(args, "strength", "pull", "align", "face")
+    options = _options(args, "refine_steps", "strength", "pull", "align", "face")
     options["keep"] = [name for names in args.keep for name in names.split(",")]
     if any(path.suffix.lower() in (".npz", ".npy") for path in args.images):
         if len(args.images) > 1:
@@ -158,6 +158,7 @@ def _parser() -> argparse.ArgumentParser:
     edit.add_argument("query", metavar="QUERY", help="such as 'glasses'")
     edit.add_argument("--keep", action="append", default=[], metavar="A,B", help="attributes to hold exactly")
     edit.add_argument("--strength", type=float, default=1.0, help="0 changes nothing, 1 is plain, 2 exaggerates")
+    edit.add_argument("--refine-steps", type=int, metavar="N", help="StyleGAN2: more keep more, and edit less")
     edit.add_argument("--pull", type=float, help="the paper's gamma, toward the original")
     edit.add_argument("--align", action="store_true", help="find the face in an ordinary photo, and paste it back")
     edit.add_argument("--face", type=int, metavar="N", help="align face N from the left; default: the largest")

@@ -158,6 +158,7 @@ class Engine:
         strength: float = 1.0,
         align: bool = False,
         face: int | None = None,
+        refine_steps: int | None = None,
         method: str = "tilted",
         guidance_scale: GuidanceScale = 1.0,
         pull: float | None = None,
@@ -179,7 +180,7 @@ class Engine:
             raise InputError(f"{method} takes no pull, which is for {', '.join(methods.PULLS)}. Use strength.")
         kept = methods.kept_names(self._model, keep)
         face = face if face is None else seeds.whole_number("face", face, 1, 1000)
-        before, names = self._to_edit(source, check, align or face is not None, face)
+        before, names = self._to_edit(source, check, align or face is not None, face, refine_steps)
         chosen = list(before.seeds) if seed is None else seeds.expand(seed, len(before))
         if len(chosen) != len(before):
             raise InputError(f"There are {len(chosen)} seeds for {len(before)} images.")
@@ -216,8 +217,7 @@ class Engine:
 
         A StyleGAN2's are W+ [N, L, D]: the encoder's w, with its layers moved apart by `refine_steps` of optimisation.
         """
-        steps = refine_steps if refine_steps is None else seeds.whole_number("refine_steps", refine_steps, 0, 10_000)
-        return self._generator.encode(self.manifest.generator.preprocessing.load_all(images), steps)
+        return self._generator.encode(self.manifest.generator.preprocessing.load_all(images), refine_steps)
 
     def decode(
         self, latents: ArrayLike, *, noise: ArrayLike | None = None, num_inference_steps: int | None = None
@@ -283,7 +283,7 @@ class Engine:
         return seeds.expand(seed, num_images)
 
     def _to_edit(
-        self, source: Result | Source | Iterable[Source], check: bool, align: bool, face: int | None
+        self, source: Result | Source | Iterable[Source], check: bool, align: bool, face: int | None, steps: int | None
     ) -> tuple[Result, list[str]]:
         """What an edit starts from, and what errors call each image."""
         source = list(source) if isinstance(source, Iterator) and not is_single(source) else source
@@ -295,12 +295,12 @@ class Engine:
             before = self._own(source)
         elif align:
             aligned, portraits = faces.align_all(source, self.manifest.generator.preprocessing, face)
-            before = replace(self._from_photos(aligned), portraits=portraits)
+            before = replace(self._from_photos(aligned, steps), portraits=portraits)
         elif (latents := self._generator.latents_in(source)) is not None:
             images = self._generator.decode(latents)
             before = Result(images, latents, [0] * len(images), {}, self.manifest.generator.id)
         else:
-            before = self._from_photos(source)
+            before = self._from_photos(source, steps)
         if not len(before):
             raise InputError("There are no images to edit.")
         given = source if isinstance(source, list | tuple) else [source] * len(before)
@@ -317,9 +317,9 @@ class Engine:
         noise = self._generator.noise(result.noise, len(result))
         return replace(result, latents=self._generator.latents(result.latents), noise=noise)
 
-    def _from_photos(self, source: Source | Iterable[Source]) -> Result:
+    def _from_photos(self, source: Source | Iterable[Source], steps: int | None) -> Result:
         images = self.manifest.generator.preprocessing.load_all(source)
-        latents = self._generator.encode(images)
+        latents = self._generator.encode(images, self._generator.steps_before_edit if steps is None else steps)
         return Result(images, latents, [0] * len(images), {}, self.manifest.generator.id, (), images, latents)
 
 

@@ -33,6 +33,8 @@ def moved_to(latents: Floats, targets: Floats) -> Floats:
 class Generator:
     """The built-in one, for which a latent [D] says everything."""
 
+    steps_before_edit = 0
+
     def __init__(self, info: GeneratorInfo, load: Callable[[str], Graph]) -> None:
         self.info = info
         self.shape = info.preprocessing.size, info.preprocessing.size, info.preprocessing.channels
@@ -88,6 +90,7 @@ class Generator:
         return self.graphs[DECODER](latents)
 
     def encode(self, images: Pixels, steps: int | None = None) -> Floats:
+        steps = steps if steps is None else seeds.whole_number("refine_steps", steps, 0, 10_000)
         latents = np.empty((len(images), *self.latent_shapes[-1]), np.float32)
         return self._batched(ENCODER, lambda rows: self._read(photos.as_floats(images[rows]), steps), latents)
 
@@ -126,6 +129,9 @@ class Generator:
 
 class StyleGAN2(Generator):
     """It also takes a latent for each layer (W+), and photos encode to those."""
+
+    # Layers far apart hold a photo against the edit, and the detail that few steps miss is carried over anyway.
+    steps_before_edit = 5
 
     def __init__(self, info: GeneratorInfo, load: Callable[[str], Graph]) -> None:
         super().__init__(info, load)
