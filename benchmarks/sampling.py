@@ -1,10 +1,8 @@
 """`Engine.sample` beside the paper's recipe. Run in the finished digits project: python -m benchmarks.sampling"""
 
 import itertools
-import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -13,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from benchmarks.timing import medians, timer
 from inference import Engine
 from inference.bundle import PRIOR, Bundle, attribute_file
 from inference.classifier import Classifier
@@ -60,13 +59,8 @@ def papers_recipe(project: Path) -> Callable[[int], Tensor]:
 
 
 def median_seconds(work: Callable[[], object], repeats: int) -> float:
-    work()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    """Not in turns: PyTorch's threads spin on after it returns, and would be charged to whatever comes next."""
+    return medians(timer(work), repeats=repeats)[0]
 
 
 def rows(project: Path = Path()) -> Iterator[tuple[str, ...]]:
@@ -80,8 +74,8 @@ def rows(project: Path = Path()) -> Iterator[tuple[str, ...]]:
     yield "Samples", "The paper's recipe", "`Engine.sample`", "Faster by", "With a query not seen before"
     for count in (1, 16, 1024):
         theirs = median_seconds(partial(baseline, count), 5)
-        ours = median_seconds(partial(engine.sample, QUERY, num_images=count), 15)
-        cold = median_seconds(partial(sample_unseen, count), 15)
+        ours = median_seconds(partial(engine.sample, QUERY, num_images=count), 31)
+        cold = median_seconds(partial(sample_unseen, count), 31)
         yield (
             f"{count:,}",
             f"{theirs * 1e3:.0f} ms",

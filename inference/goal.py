@@ -19,8 +19,9 @@ Scale = Callable[[str], float]  # an attribute's name to its guidance scale
 LARGEST_CUT = 0.35
 # What we return clears its goal by this much more, so that it also passes a check that rounds differently.
 SLACK = 1e-4
-# How far past its margin an edit goes: in logits, or in held-out errors up to a share of the labels' deviation.
-PLAIN_LOGITS, PLAIN_ERRORS, PLAIN_DEVIATIONS = 3.0, 3.0, 0.5
+# How far past its margin an edit goes: in logits, or a share of the labels' deviation, kept between half and all of
+# so many margins.
+PLAIN_LOGITS, PLAIN_MARGINS, PLAIN_DEVIATIONS = 3.0, 2.4, 0.45
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,8 @@ class Bound:
         room = np.minimum(edges[:, 1], stop) - np.maximum(edges[:, 0], start)
         plain = PLAIN_LOGITS
         if self.attribute.deviation is not None:
-            plain = min(PLAIN_ERRORS * self.attribute.margins[0], PLAIN_DEVIATIONS * self.attribute.deviation)
+            most = PLAIN_MARGINS * self.attribute.margins[0]
+            plain = np.clip(PLAIN_DEVIATIONS * self.attribute.deviation, most / 2, most)
         return np.asarray(
             edges + (min(depth, 1) * np.minimum(max(depth, 1) * plain, room / 2))[:, None] * [1, -1], np.float32
         )

@@ -6,7 +6,7 @@ from inference.classifier import Floats
 from inference.images import Pixels
 
 # An edit that changes a neighbourhood by this many grey levels has redrawn it, so its old detail no longer belongs.
-REDRAWN = 40.0
+REDRAWN = 30.0
 # A reconstruction this close is good enough to edit, however much closer held-out ones are.
 SMALL_MISFIT = 0.25
 

@@ -29,7 +29,8 @@ FOLDS = 5
 ENOUGH, ENOUGH_OF_A_CLASS = 100, 15
 # Log-likelihood by which a classifier must beat a constant. Labels that are pure noise seldom get this far.
 EVIDENCE = 3.0
-LOGIT_MARGIN = 2.0
+# What a latent must clear at guidance_scale 1: in logits, and in held-out errors of a continuous attribute.
+LOGIT_MARGIN, ERROR_MARGIN = 2.75, 1.2
 
 
 def _fit_linear(latents: Tensor, targets: Tensor, penalty: float) -> Classifier:
@@ -146,7 +147,7 @@ def train_classifier(
         range=ends if continuous else None,
         deviation=unit if continuous else None,
         tolerance=float(f"{max(min(2 * score, 0.75 * unit), unit / 10):.2g}") if continuous else None,
-        margins=(score,) if continuous else _logit_margins(best.outputs, truth),
+        margins=(ERROR_MARGIN * score,) if continuous else _logit_margins(best.outputs, truth),
         model="linear" if best is linear else "mlp",
         labelled=len(targets),
         metric="rmse" if continuous else "accuracy",
