@@ -96,10 +96,10 @@ stages:
           pipeline/data/labels.py, pipeline/data/latents.py, pipeline/data/shape.py, pipeline/data/split.py,
           pipeline/data/store.py, pipeline/environment.py, pipeline/generators.py, pipeline/mlflow_run.py,
           pipeline/models/autoencoder.py, pipeline/models/diffae.py, pipeline/models/inverter.py,
-          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
-          pipeline/stage.py, pipeline/tracking.py, pipeline/training/classifier.py,
-          pipeline/training/encoding.py, pipeline/training/labelling.py, pipeline/training/loop.py,
-          pipeline/training/targets.py, pipeline/training/worker.py]
+          pipeline/models/resnet.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
+          pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py,
+          pipeline/training/classifier.py, pipeline/training/encoding.py, pipeline/training/labelling.py,
+          pipeline/training/loop.py, pipeline/training/targets.py, pipeline/training/worker.py]
     outs: [outputs/latents, outputs/logs/encode]
 
   prior:
@@ -127,11 +127,11 @@ stages:
           pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
           pipeline/data/labels.py, pipeline/data/latents.py, pipeline/data/shape.py, pipeline/environment.py,
           pipeline/generators.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
-          pipeline/models/diffae.py, pipeline/models/inverter.py, pipeline/models/saving.py,
-          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
-          pipeline/tracking.py, pipeline/training/classifier.py, pipeline/training/encoding.py,
-          pipeline/training/labelling.py, pipeline/training/loop.py, pipeline/training/targets.py,
-          pipeline/training/worker.py]
+          pipeline/models/diffae.py, pipeline/models/inverter.py, pipeline/models/resnet.py,
+          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
+          pipeline/stage.py, pipeline/tracking.py, pipeline/training/classifier.py,
+          pipeline/training/encoding.py, pipeline/training/labelling.py, pipeline/training/loop.py,
+          pipeline/training/targets.py, pipeline/training/worker.py]
     outs: [outputs/classifiers, outputs/logs/classifiers]
 
   graphs:

@@ -33,7 +33,7 @@ cluster:
   address: null  # a running Ray cluster; with null and no RAY_ADDRESS, a private local one starts
 
 # An encoder and a StyleGAN2 synthesis network, trained together. Given a StyleGAN2 checkpoint, only an encoder is
-# trained, without latent_dim and the keys after mirror. Given a Diffusion Autoencoder, nothing is.
+# trained, without latent_dim, focus or adversarial. Given a Diffusion Autoencoder, nothing is.
 generator:
   checkpoint: null          # a pretrained generator, which then decides data.size and data.channels
   steps: 3600

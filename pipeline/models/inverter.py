@@ -16,6 +16,10 @@ LARGEST_INPUT = 256
 LATENT_PENALTY = 0.01
 
 
+def shrunk(images: Tensor) -> Tensor:
+    return F.avg_pool2d(images, images.shape[2] // LARGEST_INPUT) if images.shape[2] > LARGEST_INPUT else images
+
+
 class Inverter(nn.Module):
     """Images [N, C, H, W] in −1…1 to latents [N, D]. It answers in standard deviations along W's principal axes."""
 
@@ -40,7 +44,7 @@ class Inverter(nn.Module):
 
     def features(self, images: Tensor) -> Tensor:
         """[N, F]: the last maps, which hold more of an image than its w does."""
-        x = F.avg_pool2d(images, images.shape[2] // LARGEST_INPUT) if images.shape[2] > LARGEST_INPUT else images
+        x = shrunk(images)
         for layer in list(self.network)[:-1]:
             x = layer(x)
         return x

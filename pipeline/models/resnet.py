@@ -28,6 +28,10 @@ def load_weights(source: str) -> dict[str, Tensor]:
     return weights
 
 
+def unit(features: Tensor) -> Tensor:
+    return features * torch.rsqrt(features.square().mean(1, keepdim=True) + 1e-4)
+
+
 def _folded(weights: dict[str, Tensor], conv: str, norm: str, stride: int = 1) -> nn.Conv2d:
     """A convolution with the batch normalisation that follows it multiplied in."""
     weight = weights[f"{conv}.weight"]

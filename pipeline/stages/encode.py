@@ -1,6 +1,8 @@
 """Get the latents that the prior and the classifiers learn from, and measure how well held-out images come back."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,33 +15,30 @@ from pipeline.cluster import Cluster, connect
 from pipeline.data.latents import Latents, Samples
 from pipeline.data.shape import samples
 from pipeline.data.store import ImageStore
-from pipeline.params import EncodeParams, Params
-from pipeline.training import labelling
+from pipeline.models import resnet
+from pipeline.params import Params
 from pipeline.training.encoding import decode, encode, in_tasks
+from pipeline.training.labelling import Backbone, principal_axes
 
 MEASURED = 512
 FOR_AXES = 4096
 
 
-def sample(
-    cluster: Cluster, generator: generators.StyleGAN, store: ImageStore, config: EncodeParams, seed: int
-) -> Samples:
-    random = torch.Generator().manual_seed(seed)
-    counts = map(len, torch.arange(config.samples).split(8192))
+def sample(cluster: Cluster, generator: generators.StyleGAN, store: ImageStore, params: Params) -> Samples:
+    random = torch.Generator().manual_seed(params.seed)
+    counts = map(len, torch.arange(params.encode.samples).split(8192))
     latents = torch.cat([generator.network.mapping.sample(count, random) for count in counts]).numpy()
 
-    first = store.train[: -(-FOR_AXES // len(store.train[0]))]
-    axes = labelling.principal_axes(
-        np.concatenate(list(cluster.map(labelling.image_features, first, generator, name="feature axes")))
-    )
-    real = (
-        cluster.map(labelling.image_features, side, generator, axes, name="features")
-        for side in (store.train, store.held_out)
-    )
-    real_features = np.concatenate([part for side in real for part in side])
-    parts = in_tasks(latents[: config.labelled], generator)
-    features = list(cluster.map(labelling.sample_features, parts, generator, axes, name="decode samples"))
-    return Samples(latents, np.concatenate(features), real_features)
+    def features(of: Callable[[Any], Floats], parts: Iterable[Any], name: str) -> Floats:
+        return np.concatenate(list(cluster.map(of, parts, name=name)))
+
+    source = params.generator.perceptual_network
+    backbone = Backbone(generator, resnet.ResNet(resnet.load_weights(source)) if source else None)
+    first = features(backbone.of_images, store.train[: -(-FOR_AXES // len(store.train[0]))], "feature axes")
+    backbone = replace(backbone, axes=principal_axes(first, params.seed))
+    real = np.concatenate([features(backbone.of_images, side, "features") for side in (store.train, store.held_out)])
+    labelled = in_tasks(latents[: params.encode.labelled], generator)
+    return Samples(latents, features(backbone.of_latents, labelled, "decode samples"), real)
 
 
 def main(params: Params, log: stage.Tracker) -> None:
@@ -57,7 +56,7 @@ def main(params: Params, log: stage.Tracker) -> None:
             train = encoded(store.train, len(store.train), "encode")
             held_out = encoded(store.held_out, len(store.held_out), "encode held out")
             if isinstance(generator, generators.StyleGAN) and samples(generator.shape, params.encode):
-                drawn = sample(cluster, generator, store, params.encode, params.seed)
+                drawn = sample(cluster, generator, store, params)
             elif params.generator.mirror:
                 mirrored = encoded((shard[:, :, ::-1] for shard in store.train), len(store.train), "encode mirrored")
         # By the encoder alone, as the Engine will check a photo.

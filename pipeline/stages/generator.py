@@ -19,16 +19,16 @@ T = TypeVar("T")
 def main(params: Params, log: stage.Tracker) -> None:
     store, config = ImageStore(paths.IMAGES), params.generator
 
-    def train(loop: Callable[..., T], frozen: Any) -> T:
+    def train(loop: Callable[..., T], *frozen: Any) -> T:
+        perceptual = resnet.load_weights(config.perceptual_network) if config.perceptual_network else None
         held_out = torch.from_numpy(store.held_out[0][: config.batch_size].copy())
         with connect(params.cluster) as cluster:
-            arguments = cluster.share(store.train), held_out, config, frozen, params.seed
+            arguments = cluster.share(store.train), held_out, config, perceptual, params.seed, *frozen
             return cluster.train(loop, *arguments, name="generator", steps=config.steps, log=log)
 
     generator: generators.Generator
     if config.checkpoint is None:
-        perceptual = resnet.load_weights(config.perceptual_network) if config.perceptual_network else None
-        generator = generators.BuiltIn(train(train_generator, perceptual))
+        generator = generators.BuiltIn(train(train_generator))
     elif isinstance(generator := generators.pretrained(checkpoints.load(config.checkpoint)), generators.StyleGAN):
         generator.inverter = train(train_inverter, generator.network)
     generator.save(paths.GENERATOR)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pipeline.models.autoencoder import Autoencoder, to_float, widths_for
 from pipeline.models.critic import Critic
-from pipeline.models.resnet import WIDTHS, ResNet
+from pipeline.models.resnet import WIDTHS, ResNet, unit
 from pipeline.params import GeneratorParams
 from pipeline.training.batches import Shards, batches, jitter
 from pipeline.training.loop import optimise
@@ -17,10 +17,6 @@ from pipeline.training.worker import Worker
 LATENT_NOISE = 0.15
 LATENT_PENALTY = 0.01
 ADVERSARY_STARTS = 0.2  # share of the steps; a critic teaches little while the pictures are still blobs
-
-
-def _unit(features: Tensor) -> Tensor:
-    return features * torch.rsqrt(features.square().mean(1, keepdim=True) + 1e-4)
 
 
 def _centred(errors: Tensor, focus: float) -> Tensor:
@@ -81,8 +77,8 @@ def train_generator(
                 "latent": LATENT_PENALTY * latents.square().mean(),
             }
             if resnet:
-                real += [_unit(x) for x in features(real[0])[1:]]
-                fake += [_unit(x) for x in features(fake[0])[1:]]
+                real += [unit(x) for x in features(real[0])[1:]]
+                fake += [unit(x) for x in features(fake[0])[1:]]
                 distances = [
                     _centred((a[:count] - b).square(), params.focus) for a, b in zip(fake[1:], real[1:], strict=True)
                 ]

@@ -5,29 +5,37 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pipeline.models.autoencoder import to_float, widths_for
-from pipeline.models.inverter import LARGEST_INPUT, LATENT_PENALTY, Inverter
+from pipeline.models.inverter import LARGEST_INPUT, LATENT_PENALTY, Inverter, shrunk
+from pipeline.models.resnet import ResNet, unit
 from pipeline.models.stylegan2 import StyleGAN2
 from pipeline.params import GeneratorParams
 from pipeline.training.batches import Shards, batches, jitter
 from pipeline.training.loop import optimise
 from pipeline.training.worker import Worker
 
-SAMPLE_WEIGHT = 0.1
+SAMPLE_WEIGHT, PERCEPTUAL_WEIGHT = 0.1, 0.2
 
 
 def train_inverter(
-    worker: Worker, shards: Shards, held_out: Tensor, params: GeneratorParams, stylegan: StyleGAN2, seed: int
+    worker: Worker,
+    shards: Shards,
+    held_out: Tensor,
+    params: GeneratorParams,
+    resnet: dict[str, Tensor] | None,
+    seed: int,
+    stylegan: StyleGAN2,
 ) -> Inverter:
     """Half of a batch is real images to rebuild, and half the generator's samples, whose latents are known.
 
-    `held_out` is a few uint8 images whose PSNR is reported.
+    `held_out` is a few uint8 images whose PSNR is reported; `resnet` holds the perceptual network's weights.
     """
     torch.manual_seed(seed)
     random = torch.Generator().manual_seed(seed)
     widths = widths_for(min(stylegan.size, LARGEST_INPUT), params.width, params.max_width)
     inverter = Inverter(stylegan.channels, stylegan.latent_dim, widths)
     inverter.span(stylegan.mapping.sample(20_000, random))
-    nn.ModuleList([inverter, stylegan]).to(worker.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    features = ResNet(resnet) if resnet else nn.Identity()
+    nn.ModuleList([inverter, stylegan, features]).to(worker.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     synthesis = stylegan.synthesis.train()  # which only chooses the layout with the quicker backward pass
     spread = inverter.basis.square().sum(0).mean()
     stream = batches(shards, max(params.batch_size // 2, worker.world_size), random)
@@ -40,7 +48,12 @@ def train_inverter(
         with worker.autocast():
             latents, found = inverter(torch.cat([real, synthesis(known).clamp(-1, 1)])).chunk(2)
             rebuilt = synthesis(latents)
-        return {
+            terms = {}
+            if resnet:
+                pairs = zip(features(shrunk(rebuilt))[1:], features(shrunk(real))[1:], strict=True)
+                distances = [F.mse_loss(unit(ours), unit(theirs)) for ours, theirs in pairs]
+                terms["perceptual"] = PERCEPTUAL_WEIGHT * params.perceptual * torch.stack(distances).mean()
+        return terms | {
             "pixel": F.mse_loss(rebuilt, real),
             "samples": SAMPLE_WEIGHT * F.mse_loss(found, known) / spread,
             "latent": LATENT_PENALTY * inverter.deviations(latents).square().mean(),

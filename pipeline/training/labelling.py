@@ -5,10 +5,11 @@ It shares nothing with the judge.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy.special import softmax
 from torch import Tensor
 
@@ -19,29 +20,46 @@ from pipeline.data.labels import Column
 from pipeline.data.latents import Samples
 from pipeline.generators import StyleGAN
 from pipeline.models.autoencoder import to_float
+from pipeline.models.inverter import shrunk
+from pipeline.models.resnet import ResNet
 from pipeline.params import ClassifierParams
 from pipeline.training.classifier import train_classifier
 from pipeline.training.encoding import batched, decode
 from pipeline.training.targets import as_targets, target_score
 
-FEATURES = 256
+FEATURES = 384
 
 
-def image_features(images: Pixels, generator: StyleGAN, axes: Floats | None = None) -> Floats:
-    inverter = generator.inverter
-    assert inverter
-    features = batched(lambda batch: inverter.features(to_float(batch)), images, generator)
-    return features if axes is None else features @ axes
+@dataclass(frozen=True)
+class Backbone:
+    """The image model's frozen part: the encoder's last maps, and a pretrained ResNet's where there is one."""
+
+    generator: StyleGAN
+    resnet: ResNet | None
+    axes: Floats | None = None  # onto which the features are projected
+
+    def of_images(self, images: Pixels) -> Floats:
+        features = batched(self._features, images, self.generator)
+        return features if self.axes is None else features @ self.axes
+
+    def of_latents(self, latents: Floats) -> Floats:
+        return self.of_images(decode(latents, self.generator))
+
+    def _features(self, batch: Tensor) -> Tensor:
+        assert self.generator.inverter
+        images = to_float(batch)
+        parts = [self.generator.inverter.features(images)]
+        if self.resnet:
+            maps = self.resnet.to(images.device)(shrunk(images))[1:]
+            parts = [F.normalize(x.flatten(1)) for x in (*parts, *(F.adaptive_avg_pool2d(x, 4) for x in maps))]
+        return torch.cat(parts, 1)
 
 
-def sample_features(latents: Floats, generator: StyleGAN, axes: Floats) -> Floats:
-    return image_features(decode(latents, generator), generator, axes)
-
-
-def principal_axes(features: Floats) -> Floats:
+def principal_axes(features: Floats, seed: int) -> Floats:
     """[F, at most FEATURES], half way to whitening, so that faint features such as glasses count too."""
-    _, values, axes = torch.linalg.svd(torch.from_numpy(features - features.mean(0)), full_matrices=False)
-    return (axes.T / (values / values[0].clamp(min=1e-12) + 1e-3).sqrt())[:, :FEATURES].contiguous().numpy()
+    torch.manual_seed(seed)
+    _, values, axes = torch.pca_lowrank(torch.from_numpy(features), min(FEATURES, *features.shape))
+    return (axes / (values / values[0].clamp(min=1e-12) + 1e-3).sqrt()).contiguous().numpy()
 
 
 def train_on_samples(
