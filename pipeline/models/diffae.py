@@ -14,8 +14,22 @@ from torch import Tensor, nn
 Condition = tuple[Tensor, Tensor] | None  # the time's embedding and the latent, both already through SiLU
 
 
-def _norm(width: int) -> nn.GroupNorm:
-    return nn.GroupNorm(min(32, width), width)
+class _Norm(nn.GroupNorm):
+    def __init__(self, width: int) -> None:
+        super().__init__(min(32, width), width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.compiler.is_exporting():
+            return super().forward(x)
+        # The usual export reshapes the features, for which a runtime leaves channels-last and comes back.
+        mean = self._group_mean(x)
+        gain = torch.rsqrt(self._group_mean((x - mean).square()) + self.eps) * self.weight[:, None, None]
+        return x * gain + (self.bias[:, None, None] - mean * gain)
+
+    def _group_mean(self, x: Tensor) -> Tensor:
+        size = self.num_channels // self.num_groups
+        means = x.mean((2, 3), keepdim=True).view(-1, self.num_groups, size).mean(2, keepdim=True)
+        return means.expand(-1, -1, size).reshape(-1, self.num_channels, 1, 1)
 
 
 def _conv(inputs: int, outputs: int) -> nn.Conv2d:
@@ -35,11 +49,11 @@ class ResBlock(nn.Module):
     ) -> None:
         super().__init__()
         self.resize = resize or nn.Identity()
-        self.in_layers = _numbered({0: _norm(inputs), 2: _conv(inputs, outputs)})
+        self.in_layers = _numbered({0: _Norm(inputs), 2: _conv(inputs, outputs)})
         if condition_dims:
             self.emb_layers = _numbered({1: nn.Linear(condition_dims[0], 2 * outputs)})
             self.cond_emb_layers = _numbered({1: nn.Linear(condition_dims[1], outputs)})
-            self.out_layers = _numbered({0: _norm(outputs), 3: _conv(outputs, outputs)})
+            self.out_layers = _numbered({0: _Norm(outputs), 3: _conv(outputs, outputs)})
         self.skip_connection = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
 
     def forward(self, x: Tensor, condition: Condition) -> Tensor:
@@ -56,7 +70,7 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.norm = _norm(width)
+        self.norm = _Norm(width)
         self.qkv = nn.Conv1d(width, 3 * width, 1)
         self.proj_out = nn.Conv1d(width, width, 1)
 
@@ -112,7 +126,7 @@ class SemanticEncoder(Descent):
     def __init__(self, latent_dim: int, **descent: Any) -> None:
         super().__init__(**descent)
         width = self.stage_widths[-1]
-        self.out = _numbered({0: _norm(width), 3: nn.Conv2d(width, latent_dim, 1)})
+        self.out = _numbered({0: _Norm(width), 3: nn.Conv2d(width, latent_dim, 1)})
 
     def forward(self, x: Tensor) -> Tensor:
         for stage in (*self.input_blocks, self.middle_block):
@@ -174,12 +188,14 @@ class DiffusionAutoencoder(Descent):
                 last = width
             if level:
                 stage.append(ResBlock(width, width, condition_dims, nn.Upsample(scale_factor=2)))
-        self.out = nn.Sequential(_norm(last), nn.SiLU(), _conv(last, channels))
+        self.out = nn.Sequential(_Norm(last), nn.SiLU(), _conv(last, channels))
 
     def forward(self, x: Tensor, t: Tensor, z: Tensor) -> Tensor:
         half = self.stage_widths[0] // 2
-        angles = t.float()[:, None] * torch.exp(-math.log(10_000) * torch.arange(half, device=x.device).float() / half)
-        time = self.time_embed["time_embed"](torch.cat([angles.cos(), angles.sin()], 1).to(z.dtype))
+        frequencies = torch.exp(-math.log(10_000) * torch.arange(half, device=x.device).float() / half)
+        # A table, which a runtime works out once in float32. In bfloat16 an angle near 1,000 is off by whole radians.
+        angles = torch.arange(self.timesteps, device=x.device)[:, None] * frequencies
+        time = self.time_embed["time_embed"](F.embedding(t, torch.cat([angles.cos(), angles.sin()], 1)).to(z.dtype))
         condition = F.silu(time), F.silu(z)
         skips = []
         for stage in self.input_blocks:

@@ -1,7 +1,8 @@
 """StyleGAN2 (Karras et al., 2020): the mapping network, and the synthesis network with skip connections.
 
 Weights are stored as they are applied, with no equalised learning rate. Styles scale the activations rather than the
-weights, so that a batch shares one convolution and the graph exports to plain ONNX operators.
+weights, so that a batch shares one convolution and the graph exports to plain ONNX operators. In an export the same
+arithmetic is arranged so that a runtime can keep the features channels-last from end to end.
 """
 
 import math
@@ -55,6 +56,8 @@ class ModulatedConv(nn.Module):
 class ToImage(ModulatedConv):
     def forward(self, x: Tensor, w: Tensor) -> Tensor:
         """[N, C, H, W] features to a picture. With so few outputs it is cheaper to scale the weights."""
+        if torch.compiler.is_exporting():
+            return self._clamped(F.conv2d(x * self.affine(w)[:, :, None, None], self.weight, self.bias))
         weight = self.affine(w)[:, :, None] * self.weight[:, :, 0, 0].T
         pixels = torch.bmm(x.permute(0, 2, 3, 1).flatten(1, 2), weight).float() + self.bias
         return self._clamped(pixels).unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
@@ -78,15 +81,21 @@ class StyledLayer(ModulatedConv):
             styles = self.affine(w)
             # The activation's gain of √2 commutes with it, so it is folded into these small tensors.
             scale = math.sqrt(2) * torch.rsqrt(styles.square() @ self.weight.square().sum((2, 3)).T + 1e-8)
-            offset = math.sqrt(2) * (self.bias[:, None, None] + self.noise * self.noise_strength)
         x = x * self._per_channel(styles, x)
         if self.up:
             x = F.conv_transpose2d(x, self.weight.transpose(0, 1), stride=2)
             x = _Blur.apply(x, self.fir.to(x.dtype))
         else:
             x = F.conv2d(x, self.weight, padding=1)
-        offset = offset[None].to(x.dtype, memory_format=torch.channels_last)
-        return self._clamped(F.leaky_relu(torch.addcmul(offset, x, self._per_channel(scale, x)), 0.2, inplace=True))
+        if torch.compiler.is_exporting():
+            # Side by side, a runtime would fold the bias and the noise into one constant as large as the features.
+            x = (x + self._per_channel(math.sqrt(2) * self.bias / scale, x)) * self._per_channel(scale, x)
+            x = x + math.sqrt(2) * self.noise_strength * self.noise[None, None]
+        else:
+            offset = math.sqrt(2) * (self.bias[:, None, None] + self.noise * self.noise_strength)
+            offset = offset[None].to(x.dtype, memory_format=torch.channels_last)
+            x = torch.addcmul(offset, x, self._per_channel(scale, x))
+        return self._clamped(F.leaky_relu(x, 0.2, inplace=True))
 
     def _per_channel(self, factors: Tensor, x: Tensor) -> Tensor:
         """[N, C] factors, shaped to multiply x. Repeated along a row they give runs long enough to vectorise."""
@@ -123,11 +132,16 @@ class Synthesis(nn.Module):
         image: Tensor = self.to_image[0](x, ws[1])
         for i, (up, layer, to_image) in enumerate(zip(self.ups, self.layers[1:], self.to_image[1:], strict=True)):
             x = layer(up(x, ws[2 * i + 1]), ws[2 * i + 2])
-            fir = _fir(image.shape[1]).to(image.device)
-            with torch.autocast(x.device.type, enabled=False):
-                image = F.conv_transpose2d(image, fir, stride=2, padding=1, groups=len(fir))
-            image = image + to_image(x, ws[2 * i + 3])
+            image = _doubled(image) + to_image(x, ws[2 * i + 3])
         return image
+
+
+def _doubled(image: Tensor) -> Tensor:
+    fir = _fir(image.shape[1]).to(image.device)
+    if torch.compiler.is_exporting():  # with three channels, a dense kernel is quicker than a depthwise one
+        return F.conv_transpose2d(image, fir * torch.eye(len(fir))[:, :, None, None], stride=2, padding=1)
+    with torch.autocast(image.device.type, enabled=False):
+        return F.conv_transpose2d(image, fir, stride=2, padding=1, groups=len(fir))
 
 
 def _unit_power(x: Tensor) -> Tensor:
