@@ -14,10 +14,10 @@ Doubles = NDArray[np.float64]
 NoisePredictor = Callable[[Floats, NDArray[np.int64], Floats], Floats]
 """(noisy images [N, C, H, W], timesteps [N], latents [N, D]) to the noise in those images."""
 
-# Passes of the U-Net in the default solver, and the deviation of the Gaussian images for which it is exact.
-DECODING_PASSES, DECODING_DEVIATION = 10, 2.0
-INVERSION_PASSES, INVERSION_DEVIATION = 30, 0.5
-ORDER = 3
+# Passes of the U-Net in the default solver.
+DECODING_PASSES, INVERSION_PASSES = 12, 40
+# It is exact for Gaussian noise of this deviation. That is more than a pixel's, as a picture's coarse structure has.
+DEVIATION = 2.0
 
 
 def signal_shares(timesteps: int = 1000) -> Doubles:
@@ -37,7 +37,7 @@ def decode(eps: NoisePredictor, noise: Floats, z: Floats, steps: int | None = No
     """Stochastic codes x_T [N, C, H, W] and latents [N, D] to images in −1…1. Given `steps`, by that many of DDIM."""
     if steps is None:
         times = _crowded(DECODING_PASSES, timesteps)[:0:-1]
-        return np.clip(_adams(eps, noise, z, times, signal_shares(timesteps), DECODING_DEVIATION, 0.0), -1, 1)
+        return np.clip(_adams(eps, noise, z, times, signal_shares(timesteps), 0.0), -1, 1)
     times = schedule(steps, timesteps)[::-1]
     shares = signal_shares(timesteps)[times]
     return _walk(eps, noise, z, zip(times, shares, [*shares[1:], 1.0], strict=True))
@@ -47,7 +47,7 @@ def invert(eps: NoisePredictor, images: Floats, z: Floats, steps: int | None = N
     """Images [N, C, H, W] in −1…1 and their latents to the stochastic codes x_T that `decode` turns back into them."""
     if steps is None:
         times = _crowded(INVERSION_PASSES - 1, timesteps)
-        return _adams(eps, images, z, times, signal_shares(timesteps), INVERSION_DEVIATION, np.pi / 2)
+        return _adams(eps, images, z, times, signal_shares(timesteps), np.pi / 2)
     times = schedule(steps, timesteps)
     shares = signal_shares(timesteps)[times]
     return _walk(eps, images, z, zip(times, shares, [*shares[1:], 0.0], strict=True))
@@ -69,28 +69,26 @@ def _crowded(steps: int, timesteps: int) -> NDArray[np.int64]:
     return np.unique(np.rint((timesteps - 1) * np.linspace(0, 1, steps + 1) ** 2).astype(np.int64))
 
 
-def _adams(
-    eps: NoisePredictor, x: Floats, z: Floats, times: NDArray[np.int64], shares: Doubles, deviation: float, end: float
-) -> Floats:
+def _adams(eps: NoisePredictor, x: Floats, z: Floats, times: NDArray[np.int64], shares: Doubles, end: float) -> Floats:
     """DDIM's limit from `times[0]` to the angle `end`, by a predictor and a corrector that share one pass a step.
 
-    With σ = √((1 − ᾱ)/ᾱ), tan θ = σ/deviation and y = x/√(ᾱ·(deviation² + σ²)), the slope dy/dθ is bounded and smooth
+    With σ = √((1 − ᾱ)/ᾱ), tan θ = σ/DEVIATION and y = x/√(ᾱ·(DEVIATION² + σ²)), the slope dy/dθ is bounded and smooth
     from the image (θ = 0) to pure noise (θ = π/2), so polynomials through the last few slopes follow it well.
     """
     sigmas = np.sqrt(1 / shares[times] - 1)
-    angles = [*np.arctan(sigmas / deviation).tolist(), end]
-    y = np.asarray(x, np.float32) / float(np.sqrt(shares[times[0]]) * np.hypot(deviation, sigmas[0]))
+    angles = [*np.arctan(sigmas / DEVIATION).tolist(), end]
+    y = np.asarray(x, np.float32) / float(np.sqrt(shares[times[0]]) * np.hypot(DEVIATION, sigmas[0]))
     start, slopes = y, list[tuple[float, Floats]]()
     for t, sigma, (angle, target) in zip(times, sigmas.tolist(), pairwise(angles), strict=True):
-        noisy = y * math.hypot(deviation, sigma)
+        noisy = y * math.hypot(DEVIATION, sigma)
         noise = eps(np.asarray(noisy * math.sqrt(shares[t]), np.float32), np.full(len(y), t, np.int64), z)
         image = np.clip(noisy - sigma * noise, -1, 1)
-        slope = ((y * math.cos(angle) - image / deviation) / math.sin(angle)).astype(np.float32, copy=False)
-        slopes = [*slopes[1 - ORDER :], (angle, slope)]
+        slope = ((y * math.cos(angle) - image / DEVIATION) / math.sin(angle)).astype(np.float32, copy=False)
+        slopes = [*slopes[-2:], (angle, slope)]
         start = start + _integral(slopes, slopes[-2][0], angle) if len(slopes) > 1 else y
-        # No pass follows the last step to correct it, so it extrapolates less boldly.
-        y = start + _integral(slopes[-2:] if target == end else slopes, angle, target)
-    return y * (math.sin(end) + deviation * math.cos(end))
+        # Extrapolating a parabola would do better on a Gaussian, and is unstable on a trained network.
+        y = start + _integral(slopes[-2:], angle, target)
+    return y * (math.sin(end) + DEVIATION * math.cos(end))
 
 
 def _integral(points: Sequence[tuple[float, Floats]], start: float, stop: float) -> Floats:

@@ -48,3 +48,27 @@ def test_schedules_have_the_official_stride():
 def test_an_impossible_number_of_steps_is_refused(steps):
     with pytest.raises(InputError, match="from 1 to 1000"):
         ddim.schedule(steps)
+
+
+def counting(eps):
+    def counted(x, t, z):
+        assert x.dtype == np.float32
+        counted.passes += 1
+        return eps(x, t, z)
+
+    counted.passes = 0
+    return counted
+
+
+def test_the_default_solver_beats_ddim_in_fewer_passes():
+    exact = MEANS[:, :, None, None] + SPREAD * NOISE
+    for solve, start, end, steps, passes in ((ddim.decode, NOISE, exact, 20, 12), (ddim.invert, exact, NOISE, 250, 40)):
+        eps = counting(gaussian)
+        ours, theirs = solve(eps, start, MEANS), solve(gaussian, start, MEANS, steps)
+        assert eps.passes == passes and ours.dtype == np.float32
+        assert np.abs(ours - end).max() < np.abs(theirs - end).max()
+
+
+def test_the_default_solver_treats_each_image_alone_and_keeps_it_in_range():
+    np.testing.assert_array_equal(ddim.decode(gaussian, NOISE[1:], MEANS[1:]), ddim.decode(gaussian, NOISE, MEANS)[1:])
+    assert np.abs(ddim.decode(lambda x, t, z: -9 * x, NOISE, MEANS)).max() <= 1
