@@ -9,6 +9,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -101,11 +102,14 @@ class Bundle:
     @classmethod
     def read(cls, folder: Path) -> Bundle:
         manifest = _parse(folder / MANIFEST, _bytes(folder / MANIFEST))
-        contents = {name: _bytes(folder / name) for name in manifest.files}
-        for name, checksum in manifest.files.items():
-            if hashlib.sha256(contents[name]).hexdigest() != checksum:
+
+        def checked(name: str) -> bytes:
+            if hashlib.sha256(data := _bytes(folder / name)).hexdigest() != manifest.files[name]:
                 raise BundleError(f"{folder / name} is damaged: its checksum differs from {MANIFEST}'s. Copy it again.")
-        return cls(manifest, contents)
+            return data
+
+        with ThreadPoolExecutor(4) as pool:  # a large generator's files are hundreds of megabytes
+            return cls(manifest, dict(zip(manifest.files, pool.map(checked, manifest.files), strict=True)))
 
     def write(self, folder: Path) -> None:
         """Replace `folder` whole, or leave it as it was."""

@@ -18,7 +18,12 @@ def as_floats(images: Pixels) -> Floats:
 
 def as_pixels(images: Floats) -> Pixels:
     """The inverse of `as_floats`."""
-    return np.ascontiguousarray(np.clip(images * 127.5 + 128, 0, 255).astype(np.uint8).transpose(0, 2, 3, 1))
+    pixels = np.empty((len(images), *images.shape[2:], images.shape[1]), np.uint8)
+    for channel in range(images.shape[1]):  # several times quicker than transposing them all
+        plane = images[:, channel] * 127.5
+        plane += 128
+        pixels[..., channel] = plane.clip(0, 255, out=plane)
+    return pixels
 
 
 def _blurred(images: Floats, share: float) -> Floats:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import mmap
 import os
 import tempfile
 from contextlib import suppress
@@ -27,9 +28,8 @@ def read(path: Path) -> memoryview | None:
     """None for a missing or damaged entry. Runtimes trust what they load, and could crash on the latter."""
     try:
         with path.open("rb") as file:
-            stored = memoryview(bytearray(os.fstat(file.fileno()).st_size))
-            file.readinto(stored)
-    except OSError:
+            stored = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+    except (OSError, ValueError):  # the latter for an empty file
         return None
     if hashlib.sha256(stored[:-_DIGEST]).digest() != stored[-_DIGEST:]:
         return None

@@ -90,7 +90,7 @@ def choose(job: Job, options: Options) -> tuple[Runner, Placement]:
         and options.precision in (AUTO, "float32")
     ):
         options, notes = Options("onnxruntime", "cpu"), ["it is small, and ONNX Runtime starts soonest"]
-    if options.precision == AUTO and not job.probe.draws:  # an encoder's latents go on to the sampler
+    if options.precision == AUTO and job.probe.encodes:
         options = Options(options.backend, options.device, "float32")
     for backend, device, precision in options.candidates(notes):
         if (backend, device) == (onnx_runtime.BACKEND, "cpu"):
@@ -100,9 +100,11 @@ def choose(job: Job, options: Options) -> tuple[Runner, Placement]:
             decibels = job.probe.decibels(runner(*job.probe.inputs))
             if decibels >= DECIBELS[precision]:
                 return runner, Placement(backend.name, device, precision, decibels, tuple(notes))
+            # Some networks need float32, which is no fault.
+            level = logging.WARNING if precision == "float32" else logging.INFO
             reason = f"it reaches {decibels:.0f} dB on the bundle's probe, and needs {DECIBELS[precision]:.0f}"
         except Exception as error:  # each runtime raises its own types, and any of them leaves the next to try
-            reason = " ".join(str(error).split())
+            level, reason = logging.WARNING, " ".join(str(error).split())
         notes.append(f"{backend.name} on {device} in {precision}: {reason}")
-        logging.getLogger(__name__).warning("%s does not run with %s.", job.name, notes[-1])
+        logging.getLogger(__name__).log(level, "%s does not run with %s.", job.name, notes[-1])
     raise options.refusal(f"{job.name} cannot run", notes)

@@ -47,9 +47,9 @@ class Probe:
             raise BundleError(f"The bundle's probe.npz is damaged: cannot read that of {name} ({error}).") from error
 
     @property
-    def draws(self) -> bool:
-        """Whether the output is a picture, rather than a latent."""
-        return self.output.ndim == 4
+    def encodes(self) -> bool:
+        """Whether the output is latents. They go on to the sampler, so `auto` keeps them in float32."""
+        return self.output.ndim == 2
 
     @property
     def pixels(self) -> int:
@@ -63,7 +63,7 @@ class Probe:
         """The PSNR of an output. The range is twice the expected root mean square, and for a picture at least −1…1."""
         if output.shape != self.output.shape or not np.isfinite(output).all():
             return -math.inf
-        power = max(float(np.square(self.output).mean()), 1.0 if self.draws else 1e-12)
+        power = max(float(np.square(self.output).mean()), 1.0 if self.output.ndim == 4 else 1e-12)
         return 10 * math.log10(4 * power / max(float(np.square(output - self.output).mean()), 1e-20))
 
 

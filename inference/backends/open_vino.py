@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from functools import cache as once
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,36 @@ def _first_process() -> int:
     return os.getpid()
 
 
+def _read(job: Job) -> Any:
+    ov, core = runtime()
+    model = core.read_model(job.model)
+    model.reshape({index: list(x.shape) for index, x in enumerate(job.probe.inputs)})
+    passes = import_module("openvino.passes")
+    manager = passes.Manager()
+    manager.register_pass(passes.ConstantFolding())
+    manager.run_passes(model)
+    for node in model.get_ordered_ops():
+        if node.get_type_name() in ("MatMul", "Convolution"):
+            _unshare(ov.opset13, node, node.input_value(1).get_node())
+    return model
+
+
+def _unshare(operators: Any, node: Any, weight: Any) -> None:
+    """OpenVINO 2026.5 gives wrong results when square weights serve both ways round, as they do in the refiner.
+
+    A plain copy is not enough, since equal constants are merged again in the cache.
+    """
+    if weight.get_type_name() != "Constant":
+        return
+    users = {target.get_node().get_type_name() for target in weight.output(0).get_target_inputs()}
+    if node.get_type_name() == "MatMul" and weight.data.ndim == 2 and not node.get_transpose_b():
+        node.input(1).replace_source_output(operators.constant(weight.data.T.copy()).output(0))
+        node.set_transpose_b(True)
+    elif "ConvolutionBackpropData" in users:
+        node.input(0).replace_source_output(operators.negative(node.input_value(0)).output(0))
+        node.input(1).replace_source_output(operators.constant(-weight.data).output(0))
+
+
 class Compiled:
     """Runs one image at a time, so that shapes are static and no image depends on its batch."""
 
@@ -52,9 +83,7 @@ class Compiled:
         entry = cache.entry("openvino", ov.__version__, cpu, precision, job.checksum)
         self._stored = cache.read(entry)  # the compiled graph reads its weights from here
         if self._stored is None:
-            model = core.read_model(job.model)
-            model.reshape({index: list(x.shape) for index, x in enumerate(job.probe.inputs)})
-            self._model = core.compile_model(model, "CPU", config)
+            self._model = core.compile_model(_read(job), "CPU", config)
             cache.write(entry, self._model.export_model().getbuffer())
         else:
             blob = ov.Tensor(np.frombuffer(self._stored, np.uint8), shared_memory=True)

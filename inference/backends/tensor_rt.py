@@ -95,7 +95,7 @@ def prepare(job: Job) -> str:
         if installed() != RTX:
             raise
         gpu = None
-    precision = precisions(gpu)[0] if job.probe.draws else "float32"
+    precision = "float32" if job.probe.encodes else precisions(gpu)[0]
     plan(job, precision, gpu)
     return precision
 
