@@ -114,8 +114,10 @@ def _info(args: argparse.Namespace) -> None:
     print(f"{size}x{size} {colour} images from {generator.latent_dim}-dimensional latents ({generator.kind})")
     if engine.manifest.mlflow_run:
         print(f"MLflow run: {engine.manifest.mlflow_run}")
+    said: set[str] = set()
     for name, placement in engine.placements.items():
-        print(f"{name}: {placement}", *placement.notes, sep="\n  ")
+        print(f"{name}: {placement}", *(note for note in placement.notes if note not in said), sep="\n  ")
+        said.update(placement.notes)
     width = max(map(len, engine.attributes), default=0)
     for name, attribute in engine.attributes.items():
         values = ", ".join(attribute.classes)

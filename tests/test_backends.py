@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from tiny_graphs import error, expected, exported, inputs, load
 
-from inference import BundleError, InputError, backends
+from inference import BundleError, Engine, InputError, backends, cli
 from inference.backends import cache, choice, open_vino
 from inference.backends.job import Probe
 
@@ -137,6 +137,16 @@ def test_a_gpu_provider_that_gives_way_to_the_cpu_is_noticed(monkeypatch):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     with pytest.raises(InputError, match="CUDAExecutionProvider did not start"):
         load("encoder", backend="onnxruntime", device="cuda")(*inputs("encoder"))
+
+
+def test_the_engine_samples_the_same_latents_on_any_backend_and_says_what_runs_where(toy_bundle, engine, capsys):
+    fast = pickle.loads(pickle.dumps(Engine(toy_bundle, backend="openvino")))
+    ours, theirs = (each.compose("smile", num_images=3, seed=0) for each in (fast, engine))
+    np.testing.assert_array_equal(ours.latents, theirs.latents)
+    assert np.abs(ours.images - theirs.images.astype(int)).max() <= 2
+    assert cli.main(["info", str(toy_bundle), "--backend", "openvino"]) == 0
+    printed = capsys.readouterr().out
+    assert "decoder.onnx: openvino on cpu" in printed and "prior.onnx: onnxruntime on cpu in float32" in printed
 
 
 def test_a_damaged_probe_is_a_bundle_error():

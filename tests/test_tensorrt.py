@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import itertools
+import json
 import re
 import threading
 import time
@@ -23,6 +24,9 @@ from inference import InputError, LatentGuidanceError
 from inference.backends import cuda, half, tensor_rt
 from inference.backends.job import Absent
 from inference.backends.onnx_runtime import Session
+from inference.bundle import PROBE, pack
+from pipeline import paths
+from pipeline.stages import plans
 
 needs_rtx = pytest.mark.skipif(
     not find_spec("tensorrt_rtx") or bool(find_spec("tensorrt")), reason="needs latent-guidance[tensorrt-rtx], alone"
@@ -95,6 +99,25 @@ def test_plans_are_cached_by_graph_precision_version_and_gpu(monkeypatch):
     entries = {tensor_rt.entry(*key) for key in keys}
     monkeypatch.setattr(trt, "__version__", "99")
     assert len(entries | {tensor_rt.entry(*key) for key in keys}) == 16
+
+
+@needs_rtx
+def test_the_stage_builds_the_plans_that_the_engine_will_look_for(compiled, monkeypatch):
+    monkeypatch.chdir(compiled)
+    paths.GRAPHS.mkdir(parents=True)
+    probes = {}
+    for name in ("encoder", "prior"):
+        model, probe, _ = exported(name)
+        (paths.GRAPHS / f"{name}.onnx").write_bytes(model)
+        probes |= {key.replace(".", ".onnx."): array for key, array in probe.items()}
+    (paths.GRAPHS / PROBE).write_bytes(pack(**probes))
+    plans.main(None, None)
+    assert json.loads(paths.PLANS.read_text()) == {"encoder.onnx": "built in float32"}
+    assert tensor_rt.entry(job("encoder"), "float32", cuda.Gpu("RTX 4090", (8, 9))).exists()
+
+    monkeypatch.setattr(tensor_rt, "installed", lambda: None)
+    plans.main(None, None)
+    assert paths.PLANS.read_text() == "{}"
 
 
 @pytest.mark.skipif(not GPU, reason="there is no NVIDIA GPU")

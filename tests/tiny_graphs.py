@@ -24,7 +24,7 @@ def _unet():
 
 
 NETWORKS = {
-    "synthesis": lambda: (Synthesis(DIM, [32, 16, 16], 3, 256), [torch.randn(5, DIM)]),
+    "synthesis": lambda: (Synthesis(DIM, [32, 32, 16], 3, 256), [torch.randn(5, DIM)]),
     "encoder": lambda: (Encoder(3, [32, 16, 16], DIM), [torch.randn(5, 3, 16, 16)]),
     "unet": lambda: (_unet(), [torch.randn(5, 3, 8, 8), torch.tensor([999, 3, 0, 257, 500]), torch.randn(5, DIM)]),
     "semantic encoder": lambda: (_unet().encoder, [torch.randn(5, 3, 8, 8)]),

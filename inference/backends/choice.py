@@ -48,6 +48,11 @@ class Options:
             if value not in (AUTO, *known):
                 raise InputError(f"There is no {option} {value!r:.60}. Use one of {', '.join((AUTO, *known))}.")
 
+    @property
+    def allow_plain(self) -> bool:
+        """Whether ONNX Runtime's CPU, which is always there, would do."""
+        return all(value in (AUTO, getattr(Placement, option)) for option, value in vars(self).items())
+
     def places(self) -> Iterator[tuple[Backend, str]]:
         """GPUs, then the CPU; on each, the backends in their order."""
         for device in onnx_runtime.BACKEND.devices if self.device == AUTO else (self.device,):
@@ -71,7 +76,7 @@ class Options:
     def require_available(self) -> None:
         """Refuse at once what was asked for by name and is not there."""
         notes: list[str] = []
-        if self != Options() and not next(self.candidates(notes), None):
+        if not self.allow_plain and not next(self.candidates(notes), None):
             raise self.refusal("Nothing can run", notes)
 
     def refusal(self, subject: str, notes: list[str]) -> InputError:
@@ -82,13 +87,7 @@ class Options:
 
 def choose(job: Job, options: Options) -> tuple[Runner, Placement]:
     notes: list[str] = []
-    is_small = len(job.model) * job.probe.pixels < SMALL
-    if (
-        is_small
-        and options.backend == AUTO
-        and options.device in (AUTO, "cpu")
-        and options.precision in (AUTO, "float32")
-    ):
+    if options.backend == AUTO and options.allow_plain and len(job.model) * job.probe.pixels < SMALL:
         options, notes = Options("onnxruntime", "cpu"), ["it is small, and ONNX Runtime starts soonest"]
     if options.precision == AUTO and job.probe.encodes:
         options = Options(options.backend, options.device, "float32")

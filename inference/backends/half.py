@@ -30,10 +30,13 @@ def convert(data: bytes, precision: str) -> bytes:
     for node in graph.node:
         if node.op_type in ("Conv", "ConvTranspose") and all(name in weights for name in node.input[1:]):
             rewriter.convolve(node, *(onnx.numpy_helper.to_array(weights[name]) for name in node.input[1:]))
+        elif node.op_type == "Transpose" and node.input[0] in weights:  # the exporter folds only small ones
+            turned = onnx.numpy_helper.to_array(weights[node.input[0]]).transpose(*(a.ints for a in node.attribute))
+            weights[node.output[0]] = onnx.numpy_helper.from_array(turned, node.output[0])
         else:
             rewriter.nodes.append(node)
     used = {name for node in rewriter.nodes for name in node.input}
-    constants = [tensor for tensor in graph.initializer if tensor.name in used] + rewriter.constants
+    constants = [tensor for name, tensor in weights.items() if name in used] + rewriter.constants
     graph.CopyFrom(onnx.helper.make_graph(rewriter.nodes, graph.name, graph.input, graph.output, constants))
     return bytes(model.SerializeToString())
 
