@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from inference import backends, faces, methods, photos, seeds
+from inference import backends, methods, photos, seeds
 from inference.attribute import Attribute
 from inference.bundle import DENOISER, MAPPING, PROBE, Bundle, attribute_file
 from inference.classifier import Floats, Mask
-from inference.decoding import is_single
 from inference.errors import BundleError, InputError, UnsatisfiableError
 from inference.generator import Generator, moved_to, single
 from inference.goal import Readings
 from inference.images import Pixels, Source
 from inference.methods import GuidanceScale, Request
 from inference.model import read_model, truncated
+from inference.originals import original
 from inference.query import nearest
 from inference.result import Result
 from inference.sampling import Model
@@ -180,7 +180,7 @@ class Engine:
             raise InputError(f"{method} takes no pull, which is for {', '.join(methods.PULLS)}. Use strength.")
         kept = methods.kept_names(self._model, keep)
         face = face if face is None else seeds.whole_number("face", face, 1, 1000)
-        before, names = self._to_edit(source, check, align or face is not None, face, refine_steps)
+        before, names = original(self._generator, source, check, align or face is not None, face, refine_steps)
         chosen = list(before.seeds) if seed is None else seeds.expand(seed, len(before))
         if len(chosen) != len(before):
             raise InputError(f"There are {len(chosen)} seeds for {len(before)} images.")
@@ -281,46 +281,6 @@ class Engine:
                 "or give `lcg compose` a folder."
             )
         return seeds.expand(seed, num_images)
-
-    def _to_edit(
-        self, source: Result | Source | Iterable[Source], check: bool, align: bool, face: int | None, steps: int | None
-    ) -> tuple[Result, list[str]]:
-        """What an edit starts from, and what errors call each image."""
-        source = list(source) if isinstance(source, Iterator) and not is_single(source) else source
-        if isinstance(source, list | tuple) and any(isinstance(item, Result) for item in source):
-            raise InputError("Give one Result, not a list. To pick some of its images, index it: result[[0, 2]].")
-        if isinstance(source, Result):
-            if face is not None or (align and source.portraits is None):
-                raise InputError("A Result cannot be aligned anew. Pass the photo itself, or the Result's full_size().")
-            before = self._own(source)
-        elif align:
-            aligned, portraits = faces.align_all(source, self.manifest.generator.preprocessing, face)
-            before = replace(self._from_photos(aligned, steps), portraits=portraits)
-        elif (latents := self._generator.latents_in(source)) is not None:
-            images = self._generator.decode(latents)
-            before = Result(images, latents, [0] * len(images), {}, self.manifest.generator.id)
-        else:
-            before = self._from_photos(source, steps)
-        if not len(before):
-            raise InputError("There are no images to edit.")
-        given = source if isinstance(source, list | tuple) else [source] * len(before)
-        names = [os.fspath(x) if isinstance(x, str | os.PathLike) else f"Image {i}" for i, x in enumerate(given)]
-        if before.photos is None or isinstance(source, Result):
-            return before, names
-        if check:
-            self._generator.require_fit(before.images, before.latents, names)
-        return replace(before, noise=self._generator.find_noise(before.images, before.latents)), names
-
-    def _own(self, result: Result) -> Result:
-        if result.generator != self.manifest.generator.id or result.images.shape[1:] != self._generator.shape:
-            raise InputError("This Result comes from another generator. To edit its pictures here, pass its .images.")
-        noise = self._generator.noise(result.noise, len(result))
-        return replace(result, latents=self._generator.latents(result.latents), noise=noise)
-
-    def _from_photos(self, source: Source | Iterable[Source], steps: int | None) -> Result:
-        images = self.manifest.generator.preprocessing.load_all(source)
-        latents = self._generator.encode(images, self._generator.steps_before_edit if steps is None else steps)
-        return Result(images, latents, [0] * len(images), {}, self.manifest.generator.id, (), images, latents)
 
 
 def _prepare(
