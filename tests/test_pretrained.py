@@ -19,7 +19,7 @@ from pipeline.params import LabelParams
 from pipeline.training.encoding import decode, encode
 
 TINY = {
-    "cluster.workers": 1,
+    "cluster.workers": 2,
     "generator.steps": 150,
     "generator.jitter": 0.0,
     "encode.samples": 4000,
@@ -105,10 +105,11 @@ def test_w_plus_codes_from_elsewhere_are_edited_by_moving_every_layer(trained, t
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["latents"], edited.latents, atol=1e-5)
 
 
-def test_dvc_notices_a_checkpoint_that_is_replaced_in_place(trained):
+def test_dvc_notices_a_checkpoint_that_is_replaced_in_place(trained, monkeypatch):
     folder = trained[3]
     write_checkpoint(folder.parent / "g.pkl", seed=1)
-    assert {"checkpoint", "generator"} <= Repo(str(folder)).status().keys()
+    monkeypatch.chdir(folder)
+    assert Repo().status(["generator"])["generator"][0]["changed deps"]["outputs/checkpoint"] == "modified"
 
 
 def test_the_written_out_gradient_is_autograds():
