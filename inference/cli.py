@@ -160,7 +160,7 @@ def _parser() -> argparse.ArgumentParser:
     edit.add_argument("query", metavar="QUERY", help="such as 'glasses'")
     edit.add_argument("--keep", action="append", default=[], metavar="A,B", help="attributes to hold exactly")
     edit.add_argument("--strength", type=float, default=1.0, help="0 changes nothing, 1 is plain, 2 exaggerates")
-    edit.add_argument("--refine-steps", type=int, metavar="N", help="StyleGAN2: more keep more, and edit less")
+    edit.add_argument("--refine-steps", type=int, default=0, metavar="N", help="fit a StyleGAN2's W+ to the photo")
     edit.add_argument("--pull", type=float, help="the paper's gamma, toward the original")
     edit.add_argument("--align", action="store_true", help="find the face in an ordinary photo, and paste it back")
     edit.add_argument("--face", type=int, metavar="N", help="align face N from the left; default: the largest")

@@ -158,7 +158,7 @@ class Engine:
         strength: float = 1.0,
         align: bool = False,
         face: int | None = None,
-        refine_steps: int | None = None,
+        refine_steps: int = 0,
         method: str = "tilted",
         guidance_scale: GuidanceScale = 1.0,
         pull: float | None = None,

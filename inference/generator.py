@@ -33,8 +33,6 @@ def moved_to(latents: Floats, targets: Floats) -> Floats:
 class Generator:
     """The built-in one, for which a latent [D] says everything."""
 
-    steps_before_edit = 0
-
     def __init__(self, info: GeneratorInfo, load: Callable[[str], Graph]) -> None:
         self.info = info
         self.shape = info.preprocessing.size, info.preprocessing.size, info.preprocessing.channels
@@ -129,9 +127,6 @@ class Generator:
 
 class StyleGAN2(Generator):
     """It also takes a latent for each layer (W+), and photos encode to those."""
-
-    # Layers far apart hold a photo against the edit, and the detail that few steps miss is carried over anyway.
-    steps_before_edit = 5
 
     def __init__(self, info: GeneratorInfo, load: Callable[[str], Graph]) -> None:
         super().__init__(info, load)

@@ -18,7 +18,7 @@ def original(
     check: bool,
     align: bool,
     face: int | None,
-    steps: int | None,
+    steps: int,
 ) -> tuple[Result, list[str]]:
     """What an edit starts from, and what errors call each image."""
     source = list(source) if isinstance(source, Iterator) and not is_single(source) else source
@@ -56,7 +56,7 @@ def _own(generator: Generator, result: Result) -> Result:
     return replace(result, latents=generator.latents(result.latents), noise=noise)
 
 
-def _from_photos(generator: Generator, source: Source | Iterable[Source], steps: int | None) -> Result:
+def _from_photos(generator: Generator, source: Source | Iterable[Source], steps: int) -> Result:
     images = generator.info.preprocessing.load_all(source)
-    latents = generator.encode(images, generator.steps_before_edit if steps is None else steps)
+    latents = generator.encode(images, steps)
     return Result(images, latents, [0] * len(images), {}, generator.info.id, (), images, latents)

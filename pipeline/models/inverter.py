@@ -99,7 +99,7 @@ def gradient(synthesis: Synthesis, images: Tensor, codes: Tensor) -> Tensor:
 
 
 def _unit(x: Tensor) -> Tensor:
-    return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-20)
+    return x * torch.rsqrt(x.square().mean(-1, keepdim=True).clamp(min=1e-20))  # the exporter drops so small a sum
 
 
 class Refiner(nn.Module):
