@@ -43,7 +43,7 @@ PHOTOS = Preset(
 STYLEGAN_SMALL = Preset(
     "StyleGAN2, 32 px",
     size=32,
-    minutes=7,
+    minutes=5,
     params={"generator.steps": 2400, "generator.jitter": 0.03, "encode.labelled": 50_000, "prior.width": 256},
 )
 STYLEGAN = Preset(
@@ -65,11 +65,11 @@ STYLEGAN = Preset(
         "evaluate.edits": 60,
     },
 )
-# Each picture takes ten passes of the U-Net, so the evaluation is small.
+# Each picture takes a dozen passes of the U-Net, so the evaluation is small.
 DIFFUSION = Preset(
     "Diffusion Autoencoder, 32 px",
     size=32,
-    minutes=7,
+    minutes=6,
     params={"evaluate.queries": 4, "evaluate.samples": 40, "evaluate.edits": 24},
 )
 

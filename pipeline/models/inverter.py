@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from itertools import chain
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pipeline.models.autoencoder import Encoder
-from pipeline.models.stylegan2 import StyledLayer, Synthesis
+from pipeline.models.stylegan2 import StyledLayer, Synthesis, ToImage
 
 LARGEST_INPUT = 256
 # Pixels alone would lead a latent out of W, to where the classifiers know nothing and edits have no effect.
@@ -75,7 +76,8 @@ def _layer_gradients(layer: StyledLayer, x: Tensor, w: Tensor, output: Tensor, g
 
 def gradient(synthesis: Synthesis, images: Tensor, codes: Tensor) -> Tensor:
     """Of each image's mean squared error, by its W+ code, ignoring `clamp`. Autograd does not export to ONNX."""
-    layers = [synthesis.layers[0], *chain.from_iterable(zip(synthesis.ups, synthesis.layers[1:], strict=True))]
+    pairs = zip(synthesis.ups, synthesis.layers[1:], strict=True)
+    layers = cast(list[StyledLayer], [synthesis.layers[0], *chain.from_iterable(pairs)])
     ws, maps = codes.unbind(1), [synthesis.constant]
     for layer, w in zip(layers, ws, strict=False):
         maps.append(layer(maps[-1], w))
@@ -89,7 +91,7 @@ def gradient(synthesis: Synthesis, images: Tensor, codes: Tensor) -> Tensor:
     grad, found = error.new_zeros(()), [torch.zeros_like(ws[0])] * len(ws)
     for i in reversed(range(len(layers))):
         if i % 2 == 0:
-            to_image = synthesis.to_image[i // 2]
+            to_image = cast(ToImage, synthesis.to_image[i // 2])
             spread = F.conv2d(error, to_image.weight.transpose(0, 1))
             found[i + 1] = found[i + 1] + (spread * maps[i + 1]).sum((2, 3)) @ to_image.affine.weight
             grad = grad + spread * to_image.affine(ws[i + 1])[:, :, None, None]
