@@ -26,9 +26,7 @@ def original(
         raise InputError("Give one Result, not a list. To pick some of its images, index it: result[[0, 2]].")
     if isinstance(source, Result):
         if face is not None or (align and source.portraits is None):
-            raise InputError(
-                "A Result cannot be aligned anew. Pass the photo itgenerator: Generator, or the Result's full_size()."
-            )
+            raise InputError("A Result cannot be aligned anew. Pass the photo itself, or the Result's full_size().")
         before = _own(generator, source)
     elif align:
         aligned, portraits = faces.align_all(source, generator.info.preprocessing, face)
