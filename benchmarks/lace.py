@@ -28,9 +28,9 @@ from pipeline.training.loop import optimise
 from pipeline.training.targets import target_losses
 from pipeline.training.worker import Worker
 
-QUERIES, SAMPLES, POOL = 10, 150, 12_000
+QUERIES, SAMPLES, POOL = 8, 120, 8000
 # (weight of the energy, width of a continuous term's edge in deviations)
-SETTINGS = [(weight, edge) for weight in (0.1, 0.3, 1.0, 3.0) for edge in (0.25, 1.0)]
+SETTINGS = [(0.1, 0.1), (0.3, 0.25), (1.0, 0.25), (1.0, 1.0), (2.0, 0.25)]
 
 
 class Lace:
@@ -114,7 +114,7 @@ def main() -> None:
         seen = [viewer.see(engine.decode(sample(terms, SAMPLES))) for terms in cases]
         accuracy = np.mean([all_hold(terms, x.values).mean() for terms, x in zip(cases, seen, strict=True)])
         distance = np.mean([frechet(x.features, f[SAMPLES:]) for x, f in zip(seen, matching, strict=True)])
-        times = (np.mean(medians(*(timer(sample, terms, n) for terms in cases), repeats=1)) for n in (1, 16))
+        times = (np.mean(medians(*(timer(sample, terms, n) for terms in cases[::3]), repeats=1)) for n in (1, 16))
         print(f"| {name} | {accuracy:.0%} | {distance:.1f} |", " | ".join(map(shown, times)), "|", flush=True)
 
 
