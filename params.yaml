@@ -36,7 +36,7 @@ cluster:
 # trained, without latent_dim, focus or adversarial. Given a Diffusion Autoencoder, nothing is.
 generator:
   checkpoint: null          # a pretrained generator, which then decides data.size and data.channels
-  steps: 3600
+  steps: 4400
   batch_size: 64            # over all workers
   learning_rate: 0.003
   latent_dim: 28
@@ -58,7 +58,7 @@ encode:
 
 # The latent diffusion model.
 prior:
-  steps: 2000
+  steps: 2500
   batch_size: 512
   learning_rate: 0.003
   width: 192

@@ -79,7 +79,7 @@ class ClusterParams(Section):
 
 class GeneratorParams(Section):
     checkpoint: Path | None = None
-    steps: PositiveInt = 3600
+    steps: PositiveInt = 4400
     batch_size: int = Field(64, ge=2)
     learning_rate: float = Field(0.003, gt=0)
     latent_dim: int = Field(28, ge=2, le=1024)
@@ -101,7 +101,7 @@ class EncodeParams(Section):
 
 
 class PriorParams(Section):
-    steps: PositiveInt = 2000
+    steps: PositiveInt = 2500
     batch_size: int = Field(512, ge=2)
     learning_rate: float = Field(0.003, gt=0)
     width: PositiveInt = 192
