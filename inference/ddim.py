@@ -15,7 +15,7 @@ NoisePredictor = Callable[[Floats, NDArray[np.int64], Floats], Floats]
 """(noisy images [N, C, H, W], timesteps [N], latents [N, D]) to the noise in those images."""
 
 # Passes of the U-Net in the default solver.
-DECODING_PASSES, INVERSION_PASSES = 12, 40
+DECODING_PASSES, INVERSION_PASSES = 10, 40
 # It is exact for Gaussian noise of this deviation. That is more than a pixel's, as a picture's coarse structure has.
 DEVIATION = 2.0
 

@@ -62,7 +62,7 @@ def counting(eps):
 
 def test_the_default_solver_beats_ddim_in_fewer_passes():
     exact = MEANS[:, :, None, None] + SPREAD * NOISE
-    for solve, start, end, steps, passes in ((ddim.decode, NOISE, exact, 20, 12), (ddim.invert, exact, NOISE, 250, 40)):
+    for solve, start, end, steps, passes in ((ddim.decode, NOISE, exact, 20, 10), (ddim.invert, exact, NOISE, 250, 40)):
         eps = counting(gaussian)
         ours, theirs = solve(eps, start, MEANS), solve(gaussian, start, MEANS, steps)
         assert eps.passes == passes and ours.dtype == np.float32
