@@ -197,7 +197,7 @@ def _features(bundle: Path, folder: Path) -> Iterator[tuple[str, float]]:
         "`decode`": timer(engine.decode, result.latents),
         "`encode` of a PNG, not refined": timer(engine.encode, photo, refine_steps=0),
         "`edit` of a `Result`, holding 38 attributes": timer(engine.edit, result, EDIT),
-        "`edit` of a PNG, with refinement to W+": timer(engine.edit, photo, opposite),
+        "`edit` of a PNG": timer(engine.edit, photo, opposite),
         "`classify`, 1,000 latents": timer(engine.classify, many),
         "`Result.save` as PNG": timer(result.save, photo),
         "`lcg compose`": timer(cli_megabytes, "compose", bundle, QUERY, "-n", 1, "--seed", 0, "-o", folder / "x.png"),
