@@ -17,13 +17,15 @@ from inference.sampling import Model
 
 # A held attribute may drift by this share of its variance for the price of one unit of movement.
 SOFTNESS = 0.03
-# A held class need not stay surer than this many logits.
-SURE = 20.0
+# A class need not stay surer than this many logits: when held softly, and when it must not give way at all.
+SURE, PLAIN_LEAD = 20.0, 8.0
 # A continuous attribute starts to give way when the goal shifts its mean by this many deviations, and a class when the
 # goal leaves it this much of its share.
 TIED_SHIFT, TIED_SHARE = 1.0, 0.03
 # An edit toward a class goes on until it is as plain as in this share of the samples that have it.
 PLAIN_QUANTILE = 0.85
+# A class is excluded by a goal when none of the samples that meet it has that class, though this many should.
+EXPECTED = 50
 FLOW_SIGMAS = (3.0, 1.1, 0.4, 0.15, 0.0)
 SEARCHES, REFINEMENTS, LONGEST_STEP = 12, 4, 0.6
 
@@ -71,18 +73,32 @@ def hold(model: Model, images: Readings, attribute: Attribute, witnesses: Readin
     if attribute.range is None:
         classes = images[name].argmax(1)[:, None] == np.arange(len(attribute.classes))
     score = model.classifiers[name].score(images.latents, classes)[0]
+    if witnesses is None and attribute.kind == "categorical":  # its value is the class, however sure
+        return Constraint(name, classes, np.minimum(score, PLAIN_LEAD), np.full_like(score, np.inf))
     if witnesses is None:
         return Constraint(name, classes, score, score)
     usual, given = model.usual[name], witnesses[name]
     if classes is None:
         tie = (given.mean() - usual.mean()) / usual.std()
         return Constraint(name, None, score, score, SOFTNESS * usual.var() * (1 + (tie / TIED_SHIFT) ** 6))
-    usual_share, given_share = (
-        (np.bincount(outputs.argmax(1), minlength=classes.shape[1]) + 0.01) / len(outputs) for outputs in (usual, given)
-    )
+    usual_share, given_share = (_shares(outputs) + 0.01 / len(outputs) for outputs in (usual, given))
     tie = TIED_SHARE * usual_share / given_share
     softness = SOFTNESS * np.var(usual - usual.mean(1, keepdims=True)) * (1 + classes @ np.minimum(tie, 100) ** 6)
     return Constraint(name, classes, np.minimum(score, SURE), np.full_like(score, np.inf), softness)
+
+
+def excluded(model: Model, held: Sequence[Constraint], witnesses: Readings, count: int) -> Mask:
+    """Which images hold a common class that never goes with the goal. They could pass only by fooling a classifier."""
+    found = np.zeros(count, bool)
+    for constraint in held:
+        if constraint.classes is not None:
+            usual, given = (_shares(readings[constraint.name]) for readings in (model.usual, witnesses))
+            found |= constraint.classes @ ((given == 0) & (usual * len(witnesses.latents) >= EXPECTED))
+    return found
+
+
+def _shares(logits: Floats) -> Doubles:
+    return np.bincount(logits.argmax(1), minlength=logits.shape[1]) / max(len(logits), 1)
 
 
 def kept(model: Model, u: Floats, held: Sequence[Constraint]) -> Mask:
@@ -90,7 +106,9 @@ def kept(model: Model, u: Floats, held: Sequence[Constraint]) -> Mask:
     passed = np.ones(len(u), bool)
     for constraint in held:
         score = model.classifiers[constraint.name].score(u, constraint.classes)[0]
-        passed &= np.abs(score - constraint.low) < 0.01 * (model.attributes[constraint.name].deviation or 1)
+        passed &= np.abs(score - np.clip(score, constraint.low, constraint.high)) < 0.01 * (
+            model.attributes[constraint.name].deviation or 1
+        )
     return passed
 
 

@@ -179,6 +179,7 @@ class Request:
         space = self.model.prior.space
         radius = np.maximum(1.1 * space.distance(u), space.radius * math.sqrt(max(strength, 1)))
         passed = self.model.accepts(self.goal if strength >= 1 else Group(()), after, radius)
+        passed &= ~editing.excluded(self.model, held, self.sampler.witnesses, len(u))
         return passed & editing.kept(self.model, after, held)
 
     def _least_move(

@@ -7,6 +7,7 @@ from scipy.stats import multivariate_normal, truncnorm
 
 from inference import UnsatisfiableError
 from inference.guidance import tilted
+from inference.methods import Edit
 
 MIXTURE = Mixture(
     [0.3, 0.25, 0.15, 0.12, 0.1, 0.08],
@@ -110,3 +111,11 @@ def test_terms_that_the_data_keeps_apart_are_refused_though_guidance_could_force
     for query in ("is_a & ~is_b", "is_a & ~is_b | ~is_a & is_b"):
         with pytest.raises(UnsatisfiableError, match="is_b"):
             request(model, query).sample([0], check=True)
+
+
+def test_an_edit_fails_rather_than_hold_a_class_that_never_goes_with_its_target():
+    mixture = Mixture([0.4, 0.4, 0.2], [[1, 1, 0], [-1, -1, 0], [-1, 1, 0]], 0.15)
+    model = mixture.model({"is_a": [1, 0, 0], "is_b": [0, 1, 0]})
+    starts = mixture.means[1:].astype(np.float32)
+    _, failed = request(model, "is_a").edit(starts, [0, 1], Edit({"is_b"}, 1.0, None, check=True))
+    assert failed.tolist() == [True, False]
