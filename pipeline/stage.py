@@ -1,9 +1,11 @@
 """What every stage script does around its own work."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 from inference.errors import LatentGuidanceError
 from pipeline.environment import tune_allocator
@@ -21,6 +23,13 @@ def _terminate(number: int, frame: object) -> None:
     raise Terminated(number)
 
 
+def _leave(message: str, code: int) -> NoReturn:
+    """Everything is cleaned up by now. A thread may still wait inside Ray, and would crash a normal exit."""
+    print(message, file=sys.stderr, flush=True)
+    sys.stdout.flush()
+    os._exit(code)
+
+
 @contextmanager
 def clean_exit(name: str) -> Iterator[None]:
     """End with a message and an exit code, not a traceback, when the cause is the user's."""
@@ -30,10 +39,10 @@ def clean_exit(name: str) -> Iterator[None]:
     try:
         yield
     except LatentGuidanceError as error:
-        sys.exit(f"{name}: {error}")
+        _leave(f"{name}: {error}", 1)
     except KeyboardInterrupt as stop:
-        print(f"{name}: stopped. `dvc repro` starts again at this stage.", file=sys.stderr)
-        sys.exit(128 + (stop.args[0] if isinstance(stop, Terminated) else signal.SIGINT))
+        number = stop.args[0] if isinstance(stop, Terminated) else signal.SIGINT
+        _leave(f"{name}: stopped. `dvc repro` starts again at this stage.", 128 + number)
 
 
 def run(name: str, main: Callable[[Params, Tracker], None]) -> None:
