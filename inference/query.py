@@ -47,14 +47,6 @@ Query = Allowed | All | Either
 ALWAYS = All(())
 
 
-def leaves(query: Query) -> Iterator[Allowed]:
-    if isinstance(query, Allowed):
-        yield query
-    else:
-        for part in query.parts:
-            yield from leaves(part)
-
-
 def fold(name: str) -> str:
     """The form in which names and classes are compared."""
     return "_".join(unicodedata.normalize("NFC", name).casefold().split())
