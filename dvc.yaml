@@ -202,16 +202,17 @@ stages:
           inference/lazy.py, inference/methods.py, inference/model.py, inference/originals.py,
           inference/paper.py, inference/photos.py, inference/placement.py, inference/portrait.py,
           inference/prior.py, inference/query.py, inference/result.py, inference/sampling.py,
-          inference/seeds.py, inference/solver.py, inference/syntax.py, pipeline/cluster/__init__.py,
-          pipeline/cluster/mailbox.py, pipeline/cluster/session.py, pipeline/cluster/train.py,
-          pipeline/cluster/work.py, pipeline/data/labels.py, pipeline/data/split.py, pipeline/data/store.py,
-          pipeline/environment.py, pipeline/evaluation/composition.py, pipeline/evaluation/distances.py,
-          pipeline/evaluation/edits.py, pipeline/evaluation/features.py, pipeline/evaluation/overview.py,
-          pipeline/evaluation/setting.py, pipeline/evaluation/terms.py, pipeline/evaluation/viewer.py,
-          pipeline/mlflow_run.py, pipeline/models/autoencoder.py, pipeline/models/judge.py,
-          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
-          pipeline/report/__init__.py, pipeline/report/charts.py, pipeline/report/page.py,
-          pipeline/report/wording.py, pipeline/stage.py, pipeline/tracking.py, pipeline/training/worker.py]
+          inference/seeds.py, inference/solver.py, inference/sources.py, inference/syntax.py,
+          pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py, pipeline/cluster/session.py,
+          pipeline/cluster/train.py, pipeline/cluster/work.py, pipeline/data/labels.py, pipeline/data/split.py,
+      pipeline/data/store.py, pipeline/environment.py, pipeline/evaluation/composition.py,
+          pipeline/evaluation/distances.py, pipeline/evaluation/edits.py, pipeline/evaluation/features.py,
+          pipeline/evaluation/overview.py, pipeline/evaluation/setting.py, pipeline/evaluation/terms.py,
+          pipeline/evaluation/viewer.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
+          pipeline/models/judge.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
+          pipeline/params.py, pipeline/paths.py, pipeline/report/__init__.py, pipeline/report/charts.py,
+          pipeline/report/page.py, pipeline/report/wording.py, pipeline/stage.py, pipeline/tracking.py,
+          pipeline/training/worker.py]
     outs: [outputs/plots, outputs/report, outputs/composed.png, outputs/logs/evaluate]
     metrics: [outputs/metrics.json]
 

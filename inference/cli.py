@@ -136,7 +136,7 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str, run: Any, known: Sequence[str] = ()) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
         sub.set_defaults(run=run)
-        sub.add_argument("bundle", metavar="BUNDLE", help="a trained model, such as outputs/bundle")
+        sub.add_argument("bundle", metavar="BUNDLE", help="a folder, models:/NAME@champion or hf://OWNER/NAME")
         if known:
             sub.add_argument("-o", "--output", required=True, metavar="OUT", help=OUTPUT_HELP)
             sub.add_argument("--seed", type=int, help="the same seed gives the same images")

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from inference import backends, methods, photos, seeds
+from inference import backends, methods, photos, seeds, sources
 from inference.attribute import Attribute
 from inference.bundle import DENOISER, MAPPING, PROBE, Bundle, attribute_file
 from inference.classifier import Floats, Mask
@@ -41,17 +39,15 @@ class Engine:
 
     def __init__(
         self,
-        source: str | os.PathLike[str],
+        source: sources.BundleSource,
         *,
         backend: str = "auto",
         device: str = "auto",
         precision: str = "auto",
         threads: int | None = None,
     ) -> None:
-        if not isinstance(source, str | os.PathLike):
-            raise BundleError(f"A bundle is given by its folder, such as 'outputs/bundle', not by {source!r:.60}.")
         options = {"backend": backend, "device": device, "precision": precision, "threads": threads}
-        self.__setstate__((Bundle.read(Path(source).expanduser()), options))
+        self.__setstate__((sources.read(source), options))
 
     def __getstate__(self) -> tuple[Bundle, dict[str, Any]]:
         return self._bundle, self._options
