@@ -81,7 +81,8 @@ stages:
           pipeline/models/inverter.py, pipeline/models/resnet.py, pipeline/models/saving.py,
           pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
           pipeline/tracking.py, pipeline/training/batches.py, pipeline/training/generator.py,
-          pipeline/training/inverter.py, pipeline/training/loop.py, pipeline/training/worker.py]
+          pipeline/training/inverter.py, pipeline/training/loop.py, pipeline/training/state.py,
+          pipeline/training/worker.py]
     outs: [outputs/generator, outputs/logs/generator]
 
   encode:
@@ -99,7 +100,8 @@ stages:
           pipeline/models/resnet.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
           pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py,
           pipeline/training/classifier.py, pipeline/training/encoding.py, pipeline/training/labelling.py,
-          pipeline/training/loop.py, pipeline/training/targets.py, pipeline/training/worker.py]
+          pipeline/training/loop.py, pipeline/training/state.py, pipeline/training/targets.py,
+          pipeline/training/worker.py]
     outs: [outputs/latents, outputs/logs/encode]
 
   prior:
@@ -113,7 +115,7 @@ stages:
           pipeline/cluster/work.py, pipeline/data/latents.py, pipeline/environment.py, pipeline/mlflow_run.py,
           pipeline/models/denoiser.py, pipeline/models/saving.py, pipeline/params.py, pipeline/paths.py,
           pipeline/stage.py, pipeline/tracking.py, pipeline/training/loop.py, pipeline/training/prior.py,
-          pipeline/training/worker.py]
+          pipeline/training/state.py, pipeline/training/worker.py]
     outs: [outputs/prior, outputs/logs/prior]
 
   classifiers:
@@ -131,7 +133,7 @@ stages:
           pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
           pipeline/stage.py, pipeline/tracking.py, pipeline/training/classifier.py,
           pipeline/training/encoding.py, pipeline/training/labelling.py, pipeline/training/loop.py,
-          pipeline/training/targets.py, pipeline/training/worker.py]
+          pipeline/training/state.py, pipeline/training/targets.py, pipeline/training/worker.py]
     outs: [outputs/classifiers, outputs/logs/classifiers]
 
   graphs:
@@ -183,7 +185,8 @@ stages:
           pipeline/mlflow_run.py, pipeline/models/autoencoder.py, pipeline/models/judge.py,
           pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
           pipeline/stage.py, pipeline/tracking.py, pipeline/training/batches.py, pipeline/training/judge.py,
-          pipeline/training/loop.py, pipeline/training/targets.py, pipeline/training/worker.py]
+          pipeline/training/loop.py, pipeline/training/state.py, pipeline/training/targets.py,
+          pipeline/training/worker.py]
     outs: [outputs/judge, outputs/logs/judge]
 
   evaluate:

@@ -140,7 +140,7 @@ def test_a_loss_that_turns_nan_stops_the_run():
 def test_batches_visit_every_image_with_its_own_row_in_bounded_windows(monkeypatch):
     monkeypatch.setattr(batches, "WINDOW_BYTES", 25)
     shards = np.split(np.arange(60, dtype=np.uint8).reshape(60, 1, 1, 1), 6)
-    stream = batches.batches(shards, 5, torch.Generator().manual_seed(0))
+    stream = batches.Batches(shards, 5, torch.Generator().manual_seed(0))
     images, rows = (torch.cat(parts) for parts in zip(*(next(stream) for _ in range(12)), strict=True))
     assert images.flatten().tolist() == rows.tolist() != sorted(rows.tolist()) == list(range(60))
     assert len(set((rows[:20] // 10).tolist())) == 2

@@ -10,7 +10,7 @@ from pipeline.models.autoencoder import Autoencoder, to_float, widths_for
 from pipeline.models.critic import Critic
 from pipeline.models.resnet import WIDTHS, ResNet, unit
 from pipeline.params import GeneratorParams
-from pipeline.training.batches import Shards, batches, jitter
+from pipeline.training.batches import Batches, Shards, jitter
 from pipeline.training.loop import optimise
 from pipeline.training.worker import Worker
 
@@ -59,10 +59,10 @@ def train_generator(
     networks = nn.ModuleList([generator, critic] if params.adversarial else [generator])
     features = ResNet(resnet) if resnet else nn.Identity()
     nn.ModuleList([networks, features]).to(worker.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    stream = enumerate(batches(shards, params.batch_size, random))
+    stream = Batches(shards, params.batch_size, random)
 
     def losses() -> dict[str, Tensor]:
-        step, (images, _) = next(stream)
+        step, (images, _) = stream.drawn, next(stream)
         draws = worker.part(torch.rand(len(images), 10, generator=random) * 2 - 1)
         noise = worker.part(torch.randn(len(images), params.latent_dim, generator=random))
         real = [jitter(to_float(worker.part(images)), draws, params.jitter, mirror=params.mirror)]
@@ -71,7 +71,9 @@ def train_generator(
             latents = generator.encoder(real[0]).float()
             noisy, count = latents + LATENT_NOISE * noise, len(latents)
             contested = params.adversarial > 0 and step >= ADVERSARY_STARTS * params.steps
-            fake = [generator.synthesis(torch.cat([noisy, _blends(noisy.detach())]) if contested else noisy)]
+            if contested:
+                noisy = torch.cat([noisy, worker.rows(_blends(worker.whole(noisy, len(images))))])
+            fake = [generator.synthesis(noisy)]
             terms = {
                 "pixel": _centred(F.smooth_l1_loss(fake[0][:count], real[0], reduction="none", beta=0.2), params.focus),
                 "latent": LATENT_PENALTY * latents.square().mean(),
@@ -89,7 +91,13 @@ def train_generator(
 
     probe = to_float(held_out.to(worker.device))
     for step, averaged, means in optimise(
-        worker, networks, losses, steps=params.steps, learning_rate=params.learning_rate, weight_decay=0.05
+        worker,
+        networks,
+        losses,
+        steps=params.steps,
+        learning_rate=params.learning_rate,
+        weight_decay=0.05,
+        keep=[random, stream],
     ):
         trained = cast(Autoencoder, averaged[0])
         with worker.autocast():

@@ -9,7 +9,7 @@ from pipeline.models.inverter import LARGEST_INPUT, LATENT_PENALTY, Inverter, sh
 from pipeline.models.resnet import ResNet, unit
 from pipeline.models.stylegan2 import StyleGAN2
 from pipeline.params import GeneratorParams
-from pipeline.training.batches import Shards, batches, jitter
+from pipeline.training.batches import Batches, Shards, jitter
 from pipeline.training.loop import optimise
 from pipeline.training.worker import Worker
 
@@ -38,7 +38,7 @@ def train_inverter(
     nn.ModuleList([inverter, stylegan, features]).to(worker.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     synthesis = stylegan.synthesis.train()  # which only chooses the layout with the quicker backward pass
     spread = inverter.basis.square().sum(0).mean()
-    stream = batches(shards, max(params.batch_size // 2, worker.world_size), random)
+    stream = Batches(shards, max(params.batch_size // 2, worker.world_size), random)
 
     def losses() -> dict[str, Tensor]:
         images, _ = next(stream)
@@ -61,7 +61,13 @@ def train_inverter(
 
     probe = to_float(held_out.to(worker.device))
     for step, trained, means in optimise(
-        worker, inverter, losses, steps=params.steps, learning_rate=params.learning_rate, weight_decay=0.05
+        worker,
+        inverter,
+        losses,
+        steps=params.steps,
+        learning_rate=params.learning_rate,
+        weight_decay=0.05,
+        keep=[random, stream],
     ):
         with worker.autocast():
             error = F.mse_loss(synthesis(trained(probe)).clamp(-1, 1), probe)

@@ -9,7 +9,7 @@ from pipeline.data.labels import Column
 from pipeline.models.autoencoder import to_float
 from pipeline.models.judge import Judge
 from pipeline.params import JudgeParams
-from pipeline.training.batches import Shards, batches, jitter
+from pipeline.training.batches import Batches, Shards, jitter
 from pipeline.training.loop import optimise
 from pipeline.training.targets import as_targets, target_losses
 from pipeline.training.worker import Worker
@@ -29,7 +29,7 @@ def train_judge(worker: Worker, shards: Shards, columns: Sequence[Column], param
     _, size, _, channels = shards[0].shape
     judge = Judge(size, channels, params.width, [t.shape[1] for t in targets])
     judge.to(worker.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    stream = batches(shards, BATCH_SIZE, random)
+    stream = Batches(shards, BATCH_SIZE, random)
     # Shifts are the one change that leaves any label true; turning or tinting would falsify a slant or a colour.
     amounts = torch.tensor([params.jitter, params.jitter, SHIFT] * 2 + [params.jitter] * 4)
 
@@ -43,7 +43,7 @@ def train_judge(worker: Worker, shards: Shards, columns: Sequence[Column], param
         return {"loss": torch.stack(terms).mean()}
 
     for step, averaged, means in optimise(
-        worker, judge, losses, steps=params.steps, learning_rate=0.005, weight_decay=0.3
+        worker, judge, losses, steps=params.steps, learning_rate=0.005, weight_decay=0.3, keep=[random, stream]
     ):
         worker.report(step, means)
         trained = averaged

@@ -2,13 +2,15 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from inference.errors import InputError
+from pipeline.training import state
 from pipeline.training.worker import Worker
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -40,18 +42,23 @@ def optimise(
     learning_rate: float,
     weight_decay: float = 0.0,
     momentum: float = 0.9,
+    keep: Sequence[state.Part] = (),
 ) -> Iterator[tuple[int, Model, dict[str, float]]]:
     """Minimise the sum of `losses()`. Now and then, and at the end, yields (step, averaged model, mean losses).
 
     Weight matrices take orthogonalised steps, which reach a given loss in far fewer steps than Adam; the rest use Adam.
+
+    The loop resumes from the worker's checkpoint, so a training calls it once. `keep` is whatever else changes from
+    step to step, such as the random stream and the batches.
     """
     parameters = [p for p in model.parameters() if p.requires_grad]
     matrices = {p: torch.zeros_like(p) for p in parameters if _is_matrix(p)}
     adam = torch.optim.Adam([p for p in parameters if p not in matrices], betas=(momentum, 0.99), fused=True)
     averaged = copy.deepcopy(model).eval().requires_grad_(False)
     sums: dict[str, Tensor] = {}
-    reported = 0
-    for step in range(1, steps + 1):
+    parts = [model, averaged, adam, *matrices.values(), torch.default_generator, *keep]
+    reported = state.restore(worker.checkpoint, parts) if worker.checkpoint else 0
+    for step in range(reported + 1, steps + 1):
         rate = learning_rate * min(step / (0.02 * steps + 1), 1.0, 1.5 * (1 - (step - 1) / steps))
         model.zero_grad()
         terms = losses()
@@ -79,3 +86,5 @@ def optimise(
                 raise InputError(f"Training diverged by step {step}: the losses are {means}. Lower the learning rate.")
             yield step, averaged, means
             sums, reported = {}, step
+        if step < steps:  # so that a resumed loop still yields
+            worker.offer(step, partial(state.dump, step, parts))

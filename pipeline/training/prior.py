@@ -12,6 +12,7 @@ from inference.solver import SIGMA_MAX, STEPS_FROM_NOISE, noise_levels, solve
 from pipeline.models.denoiser import Denoiser
 from pipeline.params import PriorParams
 from pipeline.training.loop import optimise
+from pipeline.training.state import Part
 from pipeline.training.worker import Worker
 
 HELD_OUT_DRAWS = 4096
@@ -52,14 +53,16 @@ def train_prior(
             return {"loss": _loss(denoiser, *map(worker.part, drawn))}
 
     best = copy.deepcopy(denoiser).eval().requires_grad_(False)
-    best_loss = _loss(best, check, check_sigma, check_noise).item()
+    best_loss = _loss(best, check, check_sigma, check_noise)
+    keep: list[Part] = [random, best, best_loss]
     for step, averaged, means in optimise(
-        worker, denoiser, losses, steps=params.steps, learning_rate=params.learning_rate, weight_decay=0.1
+        worker, denoiser, losses, steps=params.steps, learning_rate=params.learning_rate, weight_decay=0.1, keep=keep
     ):
-        loss = _loss(averaged, check, check_sigma, check_noise).item()
+        loss = _loss(averaged, check, check_sigma, check_noise)
         if loss < best_loss:
-            best, best_loss = copy.deepcopy(averaged), loss
-        worker.report(step, means | {"held_out_loss": loss, "best_held_out_loss": best_loss})
+            best.load_state_dict(averaged.state_dict())
+            best_loss.copy_(loss)
+        worker.report(step, means | {"held_out_loss": loss.item(), "best_held_out_loss": best_loss.item()})
 
     sigmas = torch.logspace(-2, 2, 25)
     errors = (best(check + sigma * check_noise, sigma.view(1, 1)) - check for sigma in sigmas.to(worker.device))
