@@ -21,7 +21,7 @@ if [ ! -x .venv/bin/pip ]; then
 fi
 
 # LCG_EXTRAS names further extras, as in: LCG_EXTRAS=tensorrt ./run.sh
-extras="pipeline,openvino,dev${LCG_EXTRAS:+,$LCG_EXTRAS}"
+extras="pipeline,openvino,serve,dev${LCG_EXTRAS:+,$LCG_EXTRAS}"
 wanted="$(pwd -P) $extras $(cksum <pyproject.toml)"
 if [ "$wanted" != "$(cat .venv/installed 2>/dev/null)" ]; then
     echo "Installing into .venv. The first time takes a few minutes."

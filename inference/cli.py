@@ -5,6 +5,7 @@ import itertools
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from importlib.metadata import entry_points, version
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from inference.engine import Engine
 from inference.errors import InputError, LatentGuidanceError
 from inference.methods import COMPOSERS, EDITORS
 from inference.result import Result, destination, save_folder
+from inference.server import command as server
 
 # Images made and written at a time, in bytes, so that any number of them fits in memory.
 CHUNK_BYTES = 16 << 20
@@ -134,7 +136,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Command)
 
     def command(name: str, summary: str, run: Any, known: Sequence[str] = ()) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         sub.set_defaults(run=run)
         sub.add_argument("bundle", metavar="BUNDLE", help="a folder, models:/NAME@champion or hf://OWNER/NAME")
         if known:
@@ -168,6 +170,7 @@ def _parser() -> argparse.ArgumentParser:
     command("info", "describe a bundle and its attributes", _info).add_argument(
         "--json", action="store_true", help="print JSON"
     )
+    server.add_options(command("serve", server.SUMMARY, partial(server.serve, _engine)))
     for plugin in entry_points(group="lcg.commands"):
         plugin.load()(commands)
     return parser
