@@ -219,6 +219,31 @@ stages:
     outs: [outputs/plots, outputs/report, outputs/composed.png, outputs/logs/evaluate]
     metrics: [outputs/metrics.json]
 
+  register:
+    desc: Make the bundle a version in MLflow's registry, and the champion if it passes the thresholds
+    cmd: sh pipeline/stage.sh register
+    params:
+      - params.yaml:  # whole, since DVC would fail on a file without the section
+    deps: [outputs/bundle, outputs/metrics.json, pipeline/stages/register.py, inference/__init__.py,
+          inference/arrays.py, inference/attribute.py, inference/backends/__init__.py,
+          inference/backends/cache.py, inference/backends/choice.py, inference/backends/cuda.py,
+          inference/backends/half.py, inference/backends/job.py, inference/backends/onnx_runtime.py,
+          inference/backends/open_vino.py, inference/backends/tensor_rt.py, inference/branches.py,
+          inference/bundle.py, inference/classifier.py, inference/ddim.py, inference/decoding.py,
+          inference/editing.py, inference/engine.py, inference/errors.py, inference/faces.py,
+          inference/generator.py, inference/goal.py, inference/guidance.py, inference/images.py,
+          inference/intervals.py, inference/inversion.py, inference/landmarks.py, inference/lazy.py,
+          inference/methods.py, inference/model.py, inference/originals.py, inference/paper.py,
+          inference/photos.py, inference/placement.py, inference/portrait.py, inference/prior.py,
+          inference/pyfunc.py, inference/query.py, inference/result.py, inference/sampling.py,
+          inference/seeds.py, inference/solver.py, inference/sources.py, inference/syntax.py,
+          pipeline/environment.py, pipeline/mlflow_run.py, pipeline/params.py, pipeline/paths.py,
+          pipeline/registry/thresholds.py, pipeline/registry/versions.py, pipeline/stage.py,
+          pipeline/tracking.py]
+    outs:
+      - outputs/registered.json:
+          cache: false
+
 plots:
   - outputs/plots/composition.csv:
       x: scale

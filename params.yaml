@@ -85,3 +85,13 @@ evaluate:
   ddim_steps: 50   # for lcg-diffusion
   features: judge  # for distances and recall: judge, dinov2 or an .onnx file
   identity: judge  # for identity distance: the same choices
+
+# Each bundle becomes a version in MLflow's registry, and the champion if the judge's figures pass. null sets no limit.
+registry:
+  name: null               # of the registered model; null takes the project folder's
+  min_term_accuracy: 0.85  # share of a query's terms that composed images show
+  min_accuracy: null       # share of composed images that show all three
+  min_recall: 0.4          # share of real images that composed ones come near: variety
+  min_edit_success: 0.7    # share of single edits that show their target
+  min_psnr: null           # of reconstructions, in dB
+  max_real_distance: null  # Fréchet distance from composed images to real ones

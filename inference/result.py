@@ -9,7 +9,7 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -175,24 +175,74 @@ def _cell(value: object) -> str:
     return f"'{value}" if value.lstrip()[:1] in tuple("=+-@") and not is_number else value
 
 
-def save_folder(results: Iterable[Result], folder: Path, names: Iterable[str] | None = None) -> Path:
-    """Write each image as a PNG, with a table of seeds and attributes, holding one Result at a time."""
-    stems = iter(names) if names is not None else (f"{index:06}" for index in itertools.count())
+def png(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def own_heading(name: str, attributes: Container[str]) -> str:
+    """A column of ours gives way to an attribute of the same name."""
+    return f"_{name}" if name in attributes else name
+
+
+def _lines(rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def table_headings(attributes: Collection[str], more: Iterable[str] = ()) -> list[str]:
+    return [*(own_heading(name, attributes) for name in ("file_name", "seed", *more)), *attributes]
+
+
+def table_start(attributes: Collection[str], more: Iterable[str] = ()) -> bytes:
+    return _lines([map(_cell, table_headings(attributes, more))])
+
+
+@dataclass(frozen=True)
+class Files:
+    """A Result as a folder holds it: PNGs by name, and their lines of the table."""
+
+    pictures: dict[str, bytes]
+    lines: bytes
+
+    @classmethod
+    def of(cls, result: Result, stems: Iterable[str], more: Sequence[str] = (), threads: int | None = None) -> Files:
+        """`more` are cells that go into every row."""
+        names = [f"{stem}.png" for stem in itertools.islice(stems, len(result))]
+        with ThreadPoolExecutor(threads) as pool:
+            pictures = dict(zip(names, pool.map(png, result.full_size()), strict=True))
+        rows = (
+            # With an apostrophe the cell would no longer name the file.
+            [name if _cell(name) == name else f"./{name}", seed, *map(_cell, (*more, *values))]
+            for name, seed, *values in zip(names, result.seeds, *result.attributes.values(), strict=True)
+        )
+        return cls(pictures, _lines(rows))
+
+    def write(self, folder: Path, table: BinaryIO) -> None:
+        """The lines go last, so that a row in the table means a whole picture."""
+        for name, data in self.pictures.items():
+            (folder / name).write_bytes(data)
+        table.write(self.lines)
+        table.flush()
+
+
+def require_unused(folder: Path) -> None:
     present = folder.iterdir() if folder.is_dir() else ()
     if taken := next((path for path in present if path.suffix.lower() == ".png" or path.name.lower() == TABLE), None):
         raise InputError(f"{folder} already holds {taken.name}. Give a new or empty folder, so that nothing is lost.")
+
+
+def save_folder(results: Iterable[Result], folder: Path, names: Iterable[str] | None = None) -> Path:
+    """Write each image as a PNG, with a table of seeds and attributes, holding one Result at a time."""
+    stems = iter(names) if names is not None else (f"{index:06}" for index in itertools.count())
+    require_unused(folder)
     results = iter(results)
     first = next(results)  # an error in making it should leave no folder behind
     folder.mkdir(parents=True, exist_ok=True)
-    table_file = (folder / TABLE).open("w", newline="", encoding="utf-8", errors="backslashreplace")
-    with table_file, ThreadPoolExecutor() as pool:
-        table = csv.writer(table_file)
-        own = (f"_{name}" if name in first.attributes else name for name in ("file_name", "seed"))
-        table.writerow([*own, *map(_cell, first.attributes)])
+    with (folder / TABLE).open("wb") as table:
+        table.write(table_start(first.attributes))
         for result in itertools.chain([first], results):
-            files = [f"{next(stems)}.png" for _ in result.seeds]
-            list(pool.map(lambda image, name: image.save(folder / name, compress_level=1), result.full_size(), files))
-            for name, seed, *values in zip(files, result.seeds, *result.attributes.values(), strict=True):
-                # With an apostrophe the cell would no longer name the file.
-                table.writerow([name if _cell(name) == name else f"./{name}", seed, *map(_cell, values)])
+            Files.of(result, stems).write(folder, table)
     return folder

@@ -131,6 +131,23 @@ class EvaluateParams(Section):
     identity: str = "judge"
 
 
+class RegistryParams(Section):
+    name: str | None = None
+    min_term_accuracy: float | None = Field(0.85, ge=0, le=1)
+    min_accuracy: float | None = Field(None, ge=0, le=1)
+    min_recall: float | None = Field(0.4, ge=0, le=1)
+    min_edit_success: float | None = Field(0.7, ge=0, le=1)
+    min_psnr: float | None = Field(None, ge=0)
+    max_real_distance: float | None = Field(None, ge=0)
+
+    @field_validator("name")
+    @classmethod
+    def _fits_an_address(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"\w[\w.-]{0,199}", name):
+            raise ValueError("should be letters, digits and `_`, and after the first also `.` and `-`")
+        return name
+
+
 class Params(Section):
     seed: int = Field(0, ge=0, lt=2**32)
     data: DataParams = DataParams()
@@ -142,6 +159,7 @@ class Params(Section):
     classifiers: ClassifierParams = ClassifierParams()
     judge: JudgeParams = JudgeParams()
     evaluate: EvaluateParams = EvaluateParams()
+    registry: RegistryParams = RegistryParams()
 
 
 def load(path: str | Path = "params.yaml") -> Params:

@@ -19,6 +19,7 @@ METRICS = OUTPUTS / "metrics.json"
 PLOTS = OUTPUTS / "plots"
 REPORT = OUTPUTS / "report"
 GRID = OUTPUTS / "composed.png"
+REGISTERED = OUTPUTS / "registered.json"
 LOGS = OUTPUTS / "logs"
 
 # Not a DVC output, so it survives a rerun.

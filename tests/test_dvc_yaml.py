@@ -32,7 +32,7 @@ def test_deps_are_the_code_that_the_stage_imports(name):
     assert not missing + extra, f"Missing: {missing}. Not imported: {extra}. Run: python tests/stage_deps.py"
 
 
-@pytest.mark.parametrize("name", sorted(STAGES.keys() - {"check"}))
+@pytest.mark.parametrize("name", sorted(STAGES.keys() - {"check", "register"}))
 def test_dvc_knows_the_params_and_paths_that_the_script_uses(name):
     stage, script = STAGES[name], (ROOT / f"pipeline/stages/{name}.py").read_text()
     sections = set(re.findall(r"\bparams\.(\w+)", script)) & Params.model_fields.keys() - {"cluster"}

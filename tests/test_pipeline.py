@@ -105,6 +105,14 @@ def test_one_mlflow_run_gathers_every_stage(trained):
     assert len(client.get_metric_history(run.info.run_id, "generator/pixel")) == 50
 
 
+def test_the_bundle_is_registered_with_its_run_and_every_figure(trained):
+    record = json.loads((trained[0] / "outputs/registered.json").read_text())
+    version = MlflowClient(f"sqlite:///{trained[0] / 'mlflow.db'}").get_model_version("project", "1")
+    assert version.run_id == Engine(trained[0] / "outputs/bundle").manifest.mlflow_run
+    assert record["figures"].keys() >= {"term_accuracy", "accuracy", "recall", "edit_success", "psnr"}
+    assert version.aliases == ([] if record["failed"] else ["champion"])
+
+
 def test_the_bundle_holds_no_path_of_this_machine(trained):
     for path in (trained[0] / "outputs/bundle").rglob("*.*"):
         assert not re.search(rb"site-packages|pipeline/models|" + re.escape(bytes(trained[0])), path.read_bytes()), path

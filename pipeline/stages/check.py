@@ -13,7 +13,7 @@ def main() -> None:
         )
     # DVC would say so only on reaching the stage, after the ones before it had trained.
     defaults = params.Params()
-    if missing := [name for name, _ in defaults if name not in values and name != "cluster"]:
+    if missing := [name for name, _ in defaults if name not in values and name not in ("cluster", "registry")]:
         lines = ", ".join(f"`seed: {defaults.seed}`" if name == "seed" else f"`{name}: {{}}`" for name in missing)
         raise InputError(f"params.yaml lacks sections that DVC tracks. To take the defaults, add {lines}.")
 

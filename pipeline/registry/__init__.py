@@ -1,0 +1,1 @@
+"""Bundles as versions of an MLflow registered model. See docs/registry.md."""
