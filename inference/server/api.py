@@ -33,7 +33,7 @@ def description(engine: Engine, limits: Limits) -> Description:
 
 def routes(engine: Engine, limits: Limits) -> APIRouter:
     router, admission, described = APIRouter(), Admission(limits), description(engine, limits)
-    worker = Worker(partial(jobs.batch_size, engine), limits.wait_seconds)
+    worker = Worker(partial(jobs.batch_size, engine), limits)
 
     def queued(path: str, largest: int) -> Callable[[Any], None]:
         class Queued(APIRoute):

@@ -44,5 +44,10 @@ def create_app(
     # This only puts the token in the schema. `Access` checks it, for every route.
     documented = [Depends(HTTPBearer(auto_error=False))] if token else []
     app.include_router(api.routes(engine, limits), dependencies=documented)
+    if playground:
+        from inference.server.playground import routes  # Dash is slow to import
+
+        is_slow = engine.manifest.generator.kind == "diffae"
+        app.include_router(routes(api.description(engine, limits), engine_code, is_slow))
     app.add_middleware(Access, token=token, hosts=[hosts] if isinstance(hosts, str) else hosts)
     return app

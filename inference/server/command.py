@@ -30,6 +30,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         ("--max-upload", Limits.upload_bytes >> 20, "MiB of one image"),
         ("--max-queue", Limits.queue, "requests at once, past which they get 429"),
         ("--max-wait", Limits.wait_seconds, "seconds in the queue, past which a request gets 503"),
+        ("--max-run", Limits.run_seconds, "seconds of work, past which a request is stopped"),
     ):
         limits.add_argument(option, type=int, default=value, metavar="N", help=f"{meaning}; {default}")
 
@@ -44,7 +45,11 @@ def serve(make_engine: Callable[[argparse.Namespace], Engine], args: argparse.Na
         raise InputError(f"Serving needs the `serve` extra ({error}). {advice}") from error
 
     limits = Limits(
-        images=args.max_images, upload_bytes=args.max_upload << 20, queue=args.max_queue, wait_seconds=args.max_wait
+        images=args.max_images,
+        upload_bytes=args.max_upload << 20,
+        queue=args.max_queue,
+        wait_seconds=args.max_wait,
+        run_seconds=args.max_run,
     )
     with _listening(args.host, whole_number("--port", args.port, 0, 65535)) as listener:
         engine = make_engine(args)

@@ -22,6 +22,7 @@ class Limits:
     queue: int = 64  # requests that are being received, waiting or running
     queue_bytes: int = 256 << 20  # of their bodies
     wait_seconds: int = 60  # for a body to arrive, and then for its turn
+    run_seconds: int = 120
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -10,7 +11,10 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from inference.errors import InputError
+from inference.interruption import interruptible
 from inference.result import Result
+from inference.server.limits import Limits
 from inference.server.problems import RETRY
 
 
@@ -21,59 +25,56 @@ class Job:
     run: Callable[[list[int]], Result]
     seeds: Sequence[int] = ()
     key: Hashable = field(default_factory=object)
-    future: Future[Result] = field(default_factory=Future)
+    future: Future[Result] = field(default_factory=Future)  # cancelled once nobody waits for it
 
 
 class Worker:
-    def __init__(self, batch_size: Callable[[], int], wait_seconds: float) -> None:
-        self._batch_size, self._wait_seconds = batch_size, wait_seconds
+    def __init__(self, batch_size: Callable[[], int], limits: Limits) -> None:
+        self._batch_size, self._limits = batch_size, limits
         self._waiting: list[Job] = []
         self._lock = threading.Lock()
         # Its thread starts with the first job, so an app that has only been built can be forked.
         self._thread = ThreadPoolExecutor(1, "engine")
-        self._is_due = False
 
     async def do(self, job: Job, request: Request) -> Result:
-        """A job that has not begun is dropped when its client leaves, or when it has waited too long."""
+        """The job is dropped when its client leaves, or when it has waited too long to begin."""
         with self._lock:
             self._waiting.append(job)
-            if not self._is_due:
-                self._is_due = True
-                self._thread.submit(self._drain)
-        done, left = asyncio.wrap_future(job.future), asyncio.ensure_future(request.receive())
+        self._thread.submit(self._run_next)
+        either: list[asyncio.Future[Any]] = [asyncio.wrap_future(job.future), asyncio.ensure_future(request.receive())]
         try:
-            either: list[asyncio.Future[Any]] = [done, left]
-            await asyncio.wait(either, timeout=self._wait_seconds, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(either, timeout=self._limits.wait_seconds, return_when=asyncio.FIRST_COMPLETED)
+            if not self._withdraw(job):
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if not either[0].done():
+                raise HTTPException(503, f"The request waited {self._limits.wait_seconds} s for its turn.", RETRY)
+            result: Result = either[0].result()
+            return result
         finally:
-            left.cancel()
-            with self._lock:
-                if is_dropped := job in self._waiting:
-                    self._waiting.remove(job)
-        if is_dropped:
-            raise HTTPException(503, f"The request waited {self._wait_seconds} s for its turn. Try again.", RETRY)
-        return await done
+            self._withdraw(job)
+            for future in either:
+                future.cancel()
 
-    def _drain(self) -> None:
-        while True:
-            with self._lock:
-                if not self._waiting:
-                    self._is_due = False
-                    return
-                jobs = [self._waiting.pop(0)]
-            try:
-                jobs += self._mates(jobs[0])
-                whole = jobs[0].run([seed for job in jobs for seed in job.seeds])
-                parts, start = [], 0
-                for job in jobs:
-                    parts.append(whole[start : (start := start + len(job.seeds))] if len(jobs) > 1 else whole)
-            except Exception as error:  # whether a query can be met does not depend on the seeds
-                for job in jobs:
-                    if job.future.set_running_or_notify_cancel():
-                        job.future.set_exception(error)
-            else:
-                for job, part in zip(jobs, parts, strict=True):
-                    if job.future.set_running_or_notify_cancel():
-                        job.future.set_result(part)
+    def _withdraw(self, job: Job) -> bool:
+        with self._lock:
+            if is_waiting := job in self._waiting:
+                self._waiting.remove(job)
+        return is_waiting
+
+    def _run_next(self) -> None:
+        with self._lock:
+            if not self._waiting:  # it went with an earlier job, or was withdrawn
+                return
+            jobs = [self._waiting.pop(0)]
+        outcomes: Sequence[Result | Exception]
+        try:
+            jobs += self._mates(jobs[0])
+            outcomes = self._run(jobs)
+        except Exception as error:  # whether a query can be met does not depend on the seeds
+            outcomes = [error] * len(jobs)
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            if job.future.set_running_or_notify_cancel():
+                job.future.set_result(outcome) if isinstance(outcome, Result) else job.future.set_exception(outcome)
 
     def _mates(self, first: Job) -> list[Job]:
         mates, room = [], self._batch_size() - len(first.seeds)
@@ -84,3 +85,20 @@ class Worker:
                     mates.append(job)
                     self._waiting.remove(job)
         return mates
+
+    def _run(self, jobs: list[Job]) -> list[Result]:
+        seconds, began = self._limits.run_seconds, time.monotonic()
+
+        def check() -> None:
+            if time.monotonic() - began > seconds or all(job.future.cancelled() for job in jobs):
+                raise InputError(
+                    f"The request was stopped at the limit of {seconds} s. Ask for fewer images or steps, shorten the "
+                    "query, or start the server with a larger --max-run."
+                )
+
+        with interruptible(check):
+            whole = jobs[0].run([seed for job in jobs for seed in job.seeds])
+        if len(jobs) == 1:
+            return [whole]
+        start = 0
+        return [whole[start : (start := start + len(job.seeds))] for job in jobs]
