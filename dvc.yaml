@@ -33,9 +33,9 @@ stages:
     cmd: sh pipeline/stage.sh images
     params: [data]
     deps: [outputs/checkpoint, "${data.images}/.", pipeline/stages/images.py, inference/arrays.py,
-          inference/attribute.py, inference/bundle.py, inference/classifier.py, inference/ddim.py,
-          inference/decoding.py, inference/errors.py, inference/images.py, inference/inversion.py,
-          inference/lazy.py, inference/seeds.py, pipeline/checkpoints/__init__.py,
+          inference/attribute.py, inference/bundle.py, inference/classifier.py, inference/dataset/record.py,
+          inference/ddim.py, inference/decoding.py, inference/errors.py, inference/images.py,
+          inference/inversion.py, inference/lazy.py, inference/seeds.py, pipeline/checkpoints/__init__.py,
           pipeline/checkpoints/diffae.py, pipeline/checkpoints/nvidia.py, pipeline/checkpoints/rosinality.py,
           pipeline/checkpoints/stylegan2.py, pipeline/checkpoints/tensorflow.py,
           pipeline/checkpoints/unpickling.py, pipeline/checkpoints/weights.py, pipeline/cluster/__init__.py,
@@ -55,10 +55,10 @@ stages:
     cmd: sh pipeline/stage.sh labels
     params: [data, labels]
     deps: [outputs/images, "${data.labels}/.", pipeline/stages/labels.py, inference/arrays.py,
-          inference/classifier.py, inference/decoding.py, inference/errors.py, inference/images.py,
-          inference/lazy.py, pipeline/data/arrays.py, pipeline/data/attributes.py, pipeline/data/cells.py,
-          pipeline/data/folder.py, pipeline/data/inspection.py, pipeline/data/kinds.py,
-          pipeline/data/labels.py, pipeline/data/matching.py, pipeline/data/notes.py, pipeline/data/split.py,
+          inference/classifier.py, inference/dataset/record.py, inference/decoding.py, inference/errors.py,
+          inference/images.py, inference/lazy.py, pipeline/data/arrays.py, pipeline/data/attributes.py,
+          pipeline/data/cells.py, pipeline/data/folder.py, pipeline/data/inspection.py, pipeline/data/kinds.py,
+      pipeline/data/labels.py, pipeline/data/matching.py, pipeline/data/notes.py, pipeline/data/split.py,
           pipeline/data/store.py, pipeline/data/table.py, pipeline/environment.py, pipeline/mlflow_run.py,
           pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py]
     outs: [outputs/labels, outputs/logs/labels]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from inference import seeds
+from inference.dataset import command as dataset
 from inference.engine import Engine
 from inference.errors import InputError, LatentGuidanceError
 from inference.methods import COMPOSERS, EDITORS
@@ -135,12 +136,14 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("latent-guidance"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Command)
 
-    def command(name: str, summary: str, run: Any, known: Sequence[str] = ()) -> argparse.ArgumentParser:
+    def command(
+        name: str, summary: str, run: Any, known: Sequence[str] = (), output: str = OUTPUT_HELP
+    ) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         sub.set_defaults(run=run)
         sub.add_argument("bundle", metavar="BUNDLE", help="a folder, models:/NAME@champion or hf://OWNER/NAME")
         if known:
-            sub.add_argument("-o", "--output", required=True, metavar="OUT", help=OUTPUT_HELP)
+            sub.add_argument("-o", "--output", required=True, metavar="OUT", help=output)
             sub.add_argument("--seed", type=int, help="the same seed gives the same images")
             sub.add_argument("--method", choices=known, default=known[0], help="default: %(default)s")
             sub.add_argument("--guidance-scale", type=_scale, default=1.0, metavar="X", help=SCALE_HELP)
@@ -170,6 +173,7 @@ def _parser() -> argparse.ArgumentParser:
     command("info", "describe a bundle and its attributes", _info).add_argument(
         "--json", action="store_true", help="print JSON"
     )
+    dataset.add_options(command("dataset", dataset.SUMMARY, dataset.run, COMPOSERS, dataset.OUTPUT_HELP))
     server.add_options(command("serve", server.SUMMARY, partial(server.serve, _engine)))
     for plugin in entry_points(group="lcg.commands"):
         plugin.load()(commands)

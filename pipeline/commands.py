@@ -4,6 +4,7 @@ from argparse import Namespace
 from importlib.util import find_spec
 from typing import Any
 
+from inference.dataset.command import here
 from inference.errors import InputError
 
 
@@ -32,6 +33,12 @@ def register(subparsers: Any) -> None:
     inspect.add_argument("--json", action="store_true", help="print JSON")
     inspect.set_defaults(run=_inspect)
 
+    dataset = subparsers.choices["dataset"]
+    ray = dataset.add_argument_group("on a Ray cluster")
+    ray.add_argument("--cluster", metavar="ADDRESS", help="the head's HOST:PORT, auto, or local for a private one")
+    ray.add_argument("--workers", type=int, metavar="N", help="the most at once; default: one for each GPU or core")
+    dataset.set_defaults(maker=_maker)
+
 
 def _require_extra() -> None:
     if not all(map(find_spec, ["dvc", "pandas", "ray", "ruamel"])):
@@ -58,6 +65,17 @@ def _convert(args: Namespace) -> None:
     from pipeline.convert import convert
 
     print(f"{args.bundle} holds {convert(args.checkpoint, args.bundle)}.")
+
+
+def _maker(args: Namespace, *job: Any) -> Any:
+    if not args.cluster:
+        if args.workers is not None:
+            raise InputError("--workers needs --cluster. For several processes on this machine, add --cluster local.")
+        return here(args, *job)
+    _require_extra()
+    from pipeline.dataset import on_cluster
+
+    return on_cluster(args, *job)
 
 
 def _inspect(args: Namespace) -> None:

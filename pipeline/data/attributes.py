@@ -3,13 +3,15 @@
 import difflib
 import os
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from inference.dataset.record import Record
 from inference.errors import InputError
 from pipeline.data.cells import Cells, Floats, fold, numbers
 from pipeline.data.kinds import NotAnAttributeError, as_kind, as_yes_or_no, check_heading, infer_kind, learnable
@@ -57,12 +59,21 @@ def read_attributes(
             params = params.model_copy(update={"missing": []})
         else:
             raise InputError("this is a folder, but not the image folder. Give a label table, or none.")
-        columns = table_columns(table, file_column, images, len(names), params, notes, classes=source.is_dir())
+        stated = _stated_kinds(source)
+        columns = table_columns(table, file_column, images, len(names), params, notes, source.is_dir(), stated)
         if not columns and not source.is_dir():
             raise InputError("no column is usable as an attribute. labels.kinds takes one that was set aside.")
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
     return columns
+
+
+def _stated_kinds(source: Path) -> Mapping[str, Kind | None]:
+    """By heading, what `lcg dataset` says of the columns of a table that it wrote."""
+    with suppress(InputError, OSError):  # other programs write a dataset.json too
+        if source.name == "labels.csv" and (record := Record.read(source.parent)):
+            return record.columns
+    return {}
 
 
 def _folder_classes(names: Sequence[str], notes: Notes) -> list[str]:
@@ -111,10 +122,21 @@ def _locate(wanted: str, key: str, *namings: list[str]) -> int:
 
 
 def table_columns(
-    table: Table, file_column: int, images: Images, count: int, params: LabelParams, notes: Notes, classes: bool
+    table: Table,
+    file_column: int,
+    images: Images,
+    count: int,
+    params: LabelParams,
+    notes: Notes,
+    classes: bool,
+    stated: Mapping[str, Kind | None] | None = None,
 ) -> list[Column]:
-    """The table's attributes, sorted by name. With `classes`, they are categorical unless params say otherwise."""
+    """The table's attributes, sorted by name. With `classes`, they are categorical unless params say otherwise.
+
+    Columns with a `stated` kind need no guessing, and those stated to have none are used only on request.
+    """
     headings = [attribute_name(heading) for heading in table.headings]
+    known = {i: stated[heading] for i, heading in enumerate(table.headings) if stated and heading in stated}
     names = list(headings)
     for old, new in params.rename.items():
         if not attribute_name(new):
@@ -127,6 +149,10 @@ def table_columns(
     ignored = {_locate(name, "ignore", headings, names) for name in params.ignore}
     asked = {*chosen, *kinds, *yes, *no}
     used = sorted((chosen or set(range(len(names))) - {file_column}) - ignored)
+    if aside := [i for i, kind in known.items() if not kind and i not in asked]:
+        if shown := [names[i] for i in aside if i in used]:
+            notes.append(f"Set aside {name_values(shown)}: they say how each image was generated.")
+        used, names = [i for i in used if i not in aside], ["" if i in aside else n for i, n in enumerate(names)]
     _check_distinct(table, names, used, renamed=[i for i in range(len(names)) if names[i] != headings[i]])
 
     matched = images != NO_IMAGE
@@ -138,9 +164,11 @@ def table_columns(
                 if (texts == "").all():
                     continue
                 raise NotAnAttributeError("it has no heading")
-            if i not in asked:
+            if i not in asked and i not in known:
                 check_heading(names[i])
-            cells = Cells.of(names[i], texts, params.missing, notes)
+            if i in known:  # its writer puts an apostrophe before text that a spreadsheet would run
+                texts = texts.str.replace(r"^'(\s*[=+@-])", r"\1", regex=True)
+            cells = Cells.of(names[i], texts, [] if i in known else params.missing, notes)
             if cells.texts.empty:
                 raise NotAnAttributeError("it has no value for any image")
             values = numbers(cells, params.decimal, semicolons=table.separator == ";")
@@ -151,7 +179,7 @@ def table_columns(
                 kind, found = "binary", tuple[str, ...]()
                 values = as_yes_or_no(cells, values, yes.get(i, []), no.get(i, []), notes)
             else:
-                kind = kinds.get(i) or ("categorical" if classes else infer_kind(cells, values, notes))
+                kind = kinds.get(i) or known.get(i) or ("categorical" if classes else infer_kind(cells, values, notes))
                 values, found = as_kind(cells, values, kind)
             column = Column(names[i], kind, _by_image(cells, values, images[matched], count, notes), found)
             columns.append(learnable(column, params.min_examples, notes))

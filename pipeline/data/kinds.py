@@ -55,6 +55,8 @@ def infer_kind(cells: Cells, values: Floats, notes: Notes) -> Kind:
             return "continuous"
         notes.append(f"Column {cells.name!r} lies in 0..1 and is read as the probability of yes; see labels.kinds.")
         return "binary"
+    if cells.name == "seed" and len(distinct) == cells.counts.sum() and distinct[-1] > 2**24:
+        raise NotAnAttributeError("it holds random seeds")
     if CLASS_NAME.fullmatch(cells.name) and not (quantity and len(distinct) > MAX_CODES):
         return "categorical"
     if quantity:

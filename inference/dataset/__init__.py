@@ -1,0 +1,1 @@
+"""`lcg dataset`: generated images with every combination of some attributes equally filled. See docs/dataset.md."""
