@@ -6,8 +6,13 @@ stages:
     cmd: sh pipeline/stage.sh check
     params:
       - params.yaml:
-    deps: [pipeline/stages/check.py, inference/errors.py, pipeline/environment.py, pipeline/mlflow_run.py,
-          pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py]
+    deps: [pipeline/stages/check.py, inference/errors.py, pipeline/background.py, pipeline/cluster/__init__.py,
+      pipeline/cluster/fingerprint.py, pipeline/cluster/mailbox.py, pipeline/cluster/member.py,
+          pipeline/cluster/nodes.py, pipeline/cluster/session.py, pipeline/cluster/shards.py,
+          pipeline/cluster/storage.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
+          pipeline/environment.py, pipeline/imports.py, pipeline/mlflow_run.py, pipeline/params.py,
+          pipeline/paths.py, pipeline/services.py, pipeline/stage.py, pipeline/tracking.py,
+          pipeline/training/worker.py]
 
   checkpoint:
     desc: Check the pretrained generator, if there is one
@@ -15,13 +20,14 @@ stages:
     params: [data, generator, encode]
     deps: [pipeline/stages/checkpoint.py, inference/attribute.py, inference/bundle.py, inference/classifier.py,
       inference/ddim.py, inference/decoding.py, inference/errors.py, inference/images.py,
-          inference/inversion.py, inference/lazy.py, inference/seeds.py, pipeline/checkpoints/__init__.py,
-          pipeline/checkpoints/diffae.py, pipeline/checkpoints/nvidia.py, pipeline/checkpoints/rosinality.py,
-          pipeline/checkpoints/stylegan2.py, pipeline/checkpoints/tensorflow.py,
-          pipeline/checkpoints/unpickling.py, pipeline/checkpoints/weights.py, pipeline/data/shape.py,
-          pipeline/environment.py, pipeline/generators.py, pipeline/mlflow_run.py,
-          pipeline/models/autoencoder.py, pipeline/models/diffae.py, pipeline/models/inverter.py,
-          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
+          inference/inversion.py, inference/lazy.py, inference/seeds.py, pipeline/background.py,
+          pipeline/checkpoints/__init__.py, pipeline/checkpoints/diffae.py, pipeline/checkpoints/nvidia.py,
+          pipeline/checkpoints/rosinality.py, pipeline/checkpoints/stylegan2.py,
+          pipeline/checkpoints/tensorflow.py, pipeline/checkpoints/unpickling.py,
+          pipeline/checkpoints/weights.py, pipeline/data/shape.py, pipeline/environment.py,
+          pipeline/generators.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
+          pipeline/models/diffae.py, pipeline/models/inverter.py, pipeline/models/saving.py,
+          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/services.py,
           pipeline/stage.py, pipeline/tracking.py]
     outs:
       - outputs/checkpoint:
@@ -35,19 +41,22 @@ stages:
     deps: [outputs/checkpoint, "${data.images}/.", pipeline/stages/images.py, inference/arrays.py,
           inference/attribute.py, inference/bundle.py, inference/classifier.py, inference/dataset/record.py,
           inference/ddim.py, inference/decoding.py, inference/errors.py, inference/images.py,
-          inference/inversion.py, inference/lazy.py, inference/seeds.py, pipeline/checkpoints/__init__.py,
-          pipeline/checkpoints/diffae.py, pipeline/checkpoints/nvidia.py, pipeline/checkpoints/rosinality.py,
-          pipeline/checkpoints/stylegan2.py, pipeline/checkpoints/tensorflow.py,
-          pipeline/checkpoints/unpickling.py, pipeline/checkpoints/weights.py, pipeline/cluster/__init__.py,
-          pipeline/cluster/mailbox.py, pipeline/cluster/session.py, pipeline/cluster/train.py,
-          pipeline/cluster/work.py, pipeline/data/arrays.py, pipeline/data/attributes.py,
-          pipeline/data/cells.py, pipeline/data/drawn.py, pipeline/data/folder.py, pipeline/data/kinds.py,
-          pipeline/data/labels.py, pipeline/data/matching.py, pipeline/data/notes.py, pipeline/data/shape.py,
-          pipeline/data/split.py, pipeline/data/store.py, pipeline/data/table.py, pipeline/environment.py,
-          pipeline/generators.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
-          pipeline/models/diffae.py, pipeline/models/inverter.py, pipeline/models/saving.py,
-          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
-          pipeline/tracking.py, pipeline/training/encoding.py, pipeline/training/worker.py]
+          inference/inversion.py, inference/lazy.py, inference/seeds.py, pipeline/background.py,
+          pipeline/checkpoints/__init__.py, pipeline/checkpoints/diffae.py, pipeline/checkpoints/nvidia.py,
+          pipeline/checkpoints/rosinality.py, pipeline/checkpoints/stylegan2.py,
+          pipeline/checkpoints/tensorflow.py, pipeline/checkpoints/unpickling.py,
+          pipeline/checkpoints/weights.py, pipeline/cluster/__init__.py, pipeline/cluster/fingerprint.py,
+          pipeline/cluster/mailbox.py, pipeline/cluster/member.py, pipeline/cluster/nodes.py,
+          pipeline/cluster/session.py, pipeline/cluster/shards.py, pipeline/cluster/storage.py,
+          pipeline/cluster/train.py, pipeline/cluster/work.py, pipeline/data/arrays.py,
+          pipeline/data/attributes.py, pipeline/data/cells.py, pipeline/data/drawn.py, pipeline/data/folder.py,
+      pipeline/data/kinds.py, pipeline/data/labels.py, pipeline/data/matching.py, pipeline/data/notes.py,
+          pipeline/data/shape.py, pipeline/data/split.py, pipeline/data/store.py, pipeline/data/table.py,
+          pipeline/environment.py, pipeline/generators.py, pipeline/imports.py, pipeline/mlflow_run.py,
+          pipeline/models/autoencoder.py, pipeline/models/diffae.py, pipeline/models/inverter.py,
+          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
+          pipeline/services.py, pipeline/stage.py, pipeline/tracking.py, pipeline/training/encoding.py,
+          pipeline/training/worker.py]
     outs: [outputs/images, outputs/logs/images]
 
   labels:
@@ -56,11 +65,12 @@ stages:
     params: [data, labels]
     deps: [outputs/images, "${data.labels}/.", pipeline/stages/labels.py, inference/arrays.py,
           inference/classifier.py, inference/dataset/record.py, inference/decoding.py, inference/errors.py,
-          inference/images.py, inference/lazy.py, pipeline/data/arrays.py, pipeline/data/attributes.py,
-          pipeline/data/cells.py, pipeline/data/folder.py, pipeline/data/inspection.py, pipeline/data/kinds.py,
-      pipeline/data/labels.py, pipeline/data/matching.py, pipeline/data/notes.py, pipeline/data/split.py,
-          pipeline/data/store.py, pipeline/data/table.py, pipeline/environment.py, pipeline/mlflow_run.py,
-          pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py]
+          inference/images.py, inference/lazy.py, pipeline/background.py, pipeline/data/arrays.py,
+          pipeline/data/attributes.py, pipeline/data/cells.py, pipeline/data/folder.py,
+          pipeline/data/inspection.py, pipeline/data/kinds.py, pipeline/data/labels.py,
+          pipeline/data/matching.py, pipeline/data/notes.py, pipeline/data/split.py, pipeline/data/store.py,
+          pipeline/data/table.py, pipeline/environment.py, pipeline/mlflow_run.py, pipeline/params.py,
+          pipeline/paths.py, pipeline/services.py, pipeline/stage.py, pipeline/tracking.py]
     outs: [outputs/labels, outputs/logs/labels]
 
   generator:
@@ -70,19 +80,20 @@ stages:
     deps: [outputs/checkpoint, outputs/images, pipeline/stages/generator.py, inference/attribute.py,
           inference/bundle.py, inference/classifier.py, inference/ddim.py, inference/decoding.py,
           inference/errors.py, inference/images.py, inference/inversion.py, inference/lazy.py,
-          inference/seeds.py, pipeline/checkpoints/__init__.py, pipeline/checkpoints/diffae.py,
-          pipeline/checkpoints/nvidia.py, pipeline/checkpoints/rosinality.py,
+          inference/seeds.py, pipeline/background.py, pipeline/checkpoints/__init__.py,
+          pipeline/checkpoints/diffae.py, pipeline/checkpoints/nvidia.py, pipeline/checkpoints/rosinality.py,
           pipeline/checkpoints/stylegan2.py, pipeline/checkpoints/tensorflow.py,
           pipeline/checkpoints/unpickling.py, pipeline/checkpoints/weights.py, pipeline/cluster/__init__.py,
-          pipeline/cluster/mailbox.py, pipeline/cluster/session.py, pipeline/cluster/train.py,
-          pipeline/cluster/work.py, pipeline/data/shape.py, pipeline/data/split.py, pipeline/data/store.py,
-          pipeline/environment.py, pipeline/generators.py, pipeline/mlflow_run.py,
-          pipeline/models/autoencoder.py, pipeline/models/critic.py, pipeline/models/diffae.py,
-          pipeline/models/inverter.py, pipeline/models/resnet.py, pipeline/models/saving.py,
-          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
-          pipeline/tracking.py, pipeline/training/batches.py, pipeline/training/generator.py,
-          pipeline/training/inverter.py, pipeline/training/loop.py, pipeline/training/state.py,
-          pipeline/training/worker.py]
+          pipeline/cluster/fingerprint.py, pipeline/cluster/mailbox.py, pipeline/cluster/member.py,
+          pipeline/cluster/nodes.py, pipeline/cluster/session.py, pipeline/cluster/shards.py,
+          pipeline/cluster/storage.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
+          pipeline/data/shape.py, pipeline/data/split.py, pipeline/data/store.py, pipeline/environment.py,
+          pipeline/generators.py, pipeline/imports.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
+          pipeline/models/critic.py, pipeline/models/diffae.py, pipeline/models/inverter.py,
+          pipeline/models/resnet.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
+          pipeline/params.py, pipeline/paths.py, pipeline/services.py, pipeline/stage.py, pipeline/tracking.py,
+      pipeline/training/batches.py, pipeline/training/generator.py, pipeline/training/inverter.py,
+          pipeline/training/loop.py, pipeline/training/state.py, pipeline/training/worker.py]
     outs: [outputs/generator, outputs/logs/generator]
 
   encode:
@@ -92,16 +103,18 @@ stages:
     deps: [outputs/images, outputs/generator, pipeline/stages/encode.py, inference/attribute.py,
           inference/bundle.py, inference/classifier.py, inference/ddim.py, inference/decoding.py,
           inference/errors.py, inference/images.py, inference/inversion.py, inference/lazy.py,
-          inference/photos.py, inference/seeds.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
-          pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
+          inference/photos.py, inference/seeds.py, pipeline/background.py, pipeline/cluster/__init__.py,
+          pipeline/cluster/fingerprint.py, pipeline/cluster/mailbox.py, pipeline/cluster/member.py,
+          pipeline/cluster/nodes.py, pipeline/cluster/session.py, pipeline/cluster/shards.py,
+          pipeline/cluster/storage.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
           pipeline/data/labels.py, pipeline/data/latents.py, pipeline/data/shape.py, pipeline/data/split.py,
-          pipeline/data/store.py, pipeline/environment.py, pipeline/generators.py, pipeline/mlflow_run.py,
-          pipeline/models/autoencoder.py, pipeline/models/diffae.py, pipeline/models/inverter.py,
-          pipeline/models/resnet.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
-          pipeline/params.py, pipeline/paths.py, pipeline/stage.py, pipeline/tracking.py,
-          pipeline/training/classifier.py, pipeline/training/encoding.py, pipeline/training/labelling.py,
-          pipeline/training/loop.py, pipeline/training/state.py, pipeline/training/targets.py,
-          pipeline/training/worker.py]
+          pipeline/data/store.py, pipeline/environment.py, pipeline/generators.py, pipeline/imports.py,
+          pipeline/mlflow_run.py, pipeline/models/autoencoder.py, pipeline/models/diffae.py,
+          pipeline/models/inverter.py, pipeline/models/resnet.py, pipeline/models/saving.py,
+          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/services.py,
+          pipeline/stage.py, pipeline/tracking.py, pipeline/training/classifier.py,
+          pipeline/training/encoding.py, pipeline/training/labelling.py, pipeline/training/loop.py,
+          pipeline/training/state.py, pipeline/training/targets.py, pipeline/training/worker.py]
     outs: [outputs/latents, outputs/logs/encode]
 
   prior:
@@ -110,12 +123,15 @@ stages:
     params: [seed, prior]
     deps: [outputs/latents, pipeline/stages/prior.py, inference/attribute.py, inference/bundle.py,
           inference/classifier.py, inference/decoding.py, inference/errors.py, inference/images.py,
-          inference/lazy.py, inference/prior.py, inference/solver.py, pipeline/cluster/__init__.py,
-          pipeline/cluster/mailbox.py, pipeline/cluster/session.py, pipeline/cluster/train.py,
-          pipeline/cluster/work.py, pipeline/data/latents.py, pipeline/environment.py, pipeline/mlflow_run.py,
-          pipeline/models/denoiser.py, pipeline/models/saving.py, pipeline/params.py, pipeline/paths.py,
-          pipeline/stage.py, pipeline/tracking.py, pipeline/training/loop.py, pipeline/training/prior.py,
-          pipeline/training/state.py, pipeline/training/worker.py]
+          inference/lazy.py, inference/prior.py, inference/solver.py, pipeline/background.py,
+          pipeline/cluster/__init__.py, pipeline/cluster/fingerprint.py, pipeline/cluster/mailbox.py,
+          pipeline/cluster/member.py, pipeline/cluster/nodes.py, pipeline/cluster/session.py,
+          pipeline/cluster/shards.py, pipeline/cluster/storage.py, pipeline/cluster/train.py,
+          pipeline/cluster/work.py, pipeline/data/latents.py, pipeline/environment.py, pipeline/imports.py,
+          pipeline/mlflow_run.py, pipeline/models/denoiser.py, pipeline/models/saving.py, pipeline/params.py,
+          pipeline/paths.py, pipeline/services.py, pipeline/stage.py, pipeline/tracking.py,
+          pipeline/training/loop.py, pipeline/training/prior.py, pipeline/training/state.py,
+          pipeline/training/worker.py]
     outs: [outputs/prior, outputs/logs/prior]
 
   classifiers:
@@ -125,13 +141,15 @@ stages:
     deps: [outputs/latents, outputs/labels, pipeline/stages/classifiers.py, inference/attribute.py,
           inference/bundle.py, inference/classifier.py, inference/ddim.py, inference/decoding.py,
           inference/errors.py, inference/images.py, inference/inversion.py, inference/lazy.py,
-          inference/seeds.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
-          pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
+          inference/seeds.py, pipeline/background.py, pipeline/cluster/__init__.py,
+          pipeline/cluster/fingerprint.py, pipeline/cluster/mailbox.py, pipeline/cluster/member.py,
+          pipeline/cluster/nodes.py, pipeline/cluster/session.py, pipeline/cluster/shards.py,
+          pipeline/cluster/storage.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
           pipeline/data/labels.py, pipeline/data/latents.py, pipeline/data/shape.py, pipeline/environment.py,
-          pipeline/generators.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
+          pipeline/generators.py, pipeline/imports.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
           pipeline/models/diffae.py, pipeline/models/inverter.py, pipeline/models/resnet.py,
           pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
-          pipeline/stage.py, pipeline/tracking.py, pipeline/training/classifier.py,
+          pipeline/services.py, pipeline/stage.py, pipeline/tracking.py, pipeline/training/classifier.py,
           pipeline/training/encoding.py, pipeline/training/labelling.py, pipeline/training/loop.py,
           pipeline/training/state.py, pipeline/training/targets.py, pipeline/training/worker.py]
     outs: [outputs/classifiers, outputs/logs/classifiers]
@@ -143,11 +161,11 @@ stages:
           inference/backends/half.py, inference/backends/job.py, inference/backends/onnx_runtime.py,
           inference/bundle.py, inference/classifier.py, inference/ddim.py, inference/decoding.py,
           inference/errors.py, inference/images.py, inference/inversion.py, inference/lazy.py,
-          inference/seeds.py, pipeline/data/shape.py, pipeline/environment.py, pipeline/export.py,
-          pipeline/generators.py, pipeline/graphs.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
-          pipeline/models/denoiser.py, pipeline/models/diffae.py, pipeline/models/inverter.py,
-          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
-          pipeline/stage.py, pipeline/tracking.py]
+          inference/seeds.py, pipeline/background.py, pipeline/data/shape.py, pipeline/environment.py,
+          pipeline/export.py, pipeline/generators.py, pipeline/graphs.py, pipeline/mlflow_run.py,
+          pipeline/models/autoencoder.py, pipeline/models/denoiser.py, pipeline/models/diffae.py,
+          pipeline/models/inverter.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
+          pipeline/params.py, pipeline/paths.py, pipeline/services.py, pipeline/stage.py, pipeline/tracking.py]
     outs: [outputs/graphs, outputs/logs/graphs]
 
   export:
@@ -155,9 +173,9 @@ stages:
     cmd: sh pipeline/stage.sh export
     deps: [outputs/graphs, outputs/prior, outputs/latents, outputs/classifiers, pipeline/stages/export.py,
           inference/attribute.py, inference/bundle.py, inference/classifier.py, inference/decoding.py,
-          inference/errors.py, inference/images.py, inference/lazy.py, pipeline/data/latents.py,
-          pipeline/environment.py, pipeline/mlflow_run.py, pipeline/params.py, pipeline/paths.py,
-          pipeline/stage.py, pipeline/tracking.py]
+          inference/errors.py, inference/images.py, inference/lazy.py, pipeline/background.py,
+          pipeline/data/latents.py, pipeline/environment.py, pipeline/mlflow_run.py, pipeline/params.py,
+          pipeline/paths.py, pipeline/services.py, pipeline/stage.py, pipeline/tracking.py]
     outs:
       - outputs/bundle:
           persist: true
@@ -169,9 +187,9 @@ stages:
     deps: [outputs/graphs, pipeline/stages/plans.py, inference/attribute.py, inference/backends/cache.py,
           inference/backends/cuda.py, inference/backends/half.py, inference/backends/job.py,
           inference/backends/tensor_rt.py, inference/bundle.py, inference/classifier.py, inference/decoding.py,
-      inference/errors.py, inference/images.py, inference/lazy.py, pipeline/environment.py,
-          pipeline/mlflow_run.py, pipeline/params.py, pipeline/paths.py, pipeline/stage.py,
-          pipeline/tracking.py]
+      inference/errors.py, inference/images.py, inference/lazy.py, pipeline/background.py,
+          pipeline/environment.py, pipeline/mlflow_run.py, pipeline/params.py, pipeline/paths.py,
+          pipeline/services.py, pipeline/stage.py, pipeline/tracking.py]
     outs: [outputs/plans.json, outputs/logs/plans]
 
   judge:
@@ -179,14 +197,16 @@ stages:
     cmd: sh pipeline/stage.sh judge
     params: [seed, judge]
     deps: [outputs/images, outputs/labels, pipeline/stages/judge.py, inference/decoding.py,
-          inference/errors.py, inference/images.py, pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py,
-          pipeline/cluster/session.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
+          inference/errors.py, inference/images.py, pipeline/background.py, pipeline/cluster/__init__.py,
+          pipeline/cluster/fingerprint.py, pipeline/cluster/mailbox.py, pipeline/cluster/member.py,
+          pipeline/cluster/nodes.py, pipeline/cluster/session.py, pipeline/cluster/shards.py,
+          pipeline/cluster/storage.py, pipeline/cluster/train.py, pipeline/cluster/work.py,
           pipeline/data/labels.py, pipeline/data/split.py, pipeline/data/store.py, pipeline/environment.py,
-          pipeline/mlflow_run.py, pipeline/models/autoencoder.py, pipeline/models/judge.py,
-          pipeline/models/saving.py, pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py,
-          pipeline/stage.py, pipeline/tracking.py, pipeline/training/batches.py, pipeline/training/judge.py,
-          pipeline/training/loop.py, pipeline/training/state.py, pipeline/training/targets.py,
-          pipeline/training/worker.py]
+          pipeline/imports.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
+          pipeline/models/judge.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
+          pipeline/params.py, pipeline/paths.py, pipeline/services.py, pipeline/stage.py, pipeline/tracking.py,
+      pipeline/training/batches.py, pipeline/training/judge.py, pipeline/training/loop.py,
+          pipeline/training/state.py, pipeline/training/targets.py, pipeline/training/worker.py]
     outs: [outputs/judge, outputs/logs/judge]
 
   evaluate:
@@ -206,16 +226,18 @@ stages:
           inference/paper.py, inference/photos.py, inference/placement.py, inference/portrait.py,
           inference/prior.py, inference/query.py, inference/result.py, inference/sampling.py,
           inference/seeds.py, inference/solver.py, inference/sources.py, inference/syntax.py,
-          pipeline/cluster/__init__.py, pipeline/cluster/mailbox.py, pipeline/cluster/session.py,
+          pipeline/background.py, pipeline/cluster/__init__.py, pipeline/cluster/fingerprint.py,
+          pipeline/cluster/mailbox.py, pipeline/cluster/member.py, pipeline/cluster/nodes.py,
+          pipeline/cluster/session.py, pipeline/cluster/shards.py, pipeline/cluster/storage.py,
           pipeline/cluster/train.py, pipeline/cluster/work.py, pipeline/data/labels.py, pipeline/data/split.py,
       pipeline/data/store.py, pipeline/environment.py, pipeline/evaluation/composition.py,
           pipeline/evaluation/distances.py, pipeline/evaluation/edits.py, pipeline/evaluation/features.py,
           pipeline/evaluation/overview.py, pipeline/evaluation/setting.py, pipeline/evaluation/terms.py,
-          pipeline/evaluation/viewer.py, pipeline/mlflow_run.py, pipeline/models/autoencoder.py,
-          pipeline/models/judge.py, pipeline/models/saving.py, pipeline/models/stylegan2.py,
-          pipeline/params.py, pipeline/paths.py, pipeline/report/__init__.py, pipeline/report/charts.py,
-          pipeline/report/page.py, pipeline/report/wording.py, pipeline/stage.py, pipeline/tracking.py,
-          pipeline/training/worker.py]
+          pipeline/evaluation/viewer.py, pipeline/imports.py, pipeline/mlflow_run.py,
+          pipeline/models/autoencoder.py, pipeline/models/judge.py, pipeline/models/saving.py,
+          pipeline/models/stylegan2.py, pipeline/params.py, pipeline/paths.py, pipeline/report/__init__.py,
+          pipeline/report/charts.py, pipeline/report/page.py, pipeline/report/wording.py, pipeline/services.py,
+      pipeline/stage.py, pipeline/tracking.py, pipeline/training/worker.py]
     outs: [outputs/plots, outputs/report, outputs/composed.png, outputs/logs/evaluate]
     metrics: [outputs/metrics.json]
 
@@ -237,9 +259,9 @@ stages:
           inference/photos.py, inference/placement.py, inference/portrait.py, inference/prior.py,
           inference/pyfunc.py, inference/query.py, inference/result.py, inference/sampling.py,
           inference/seeds.py, inference/solver.py, inference/sources.py, inference/syntax.py,
-          pipeline/environment.py, pipeline/mlflow_run.py, pipeline/params.py, pipeline/paths.py,
-          pipeline/registry/thresholds.py, pipeline/registry/versions.py, pipeline/stage.py,
-          pipeline/tracking.py]
+          pipeline/background.py, pipeline/environment.py, pipeline/mlflow_run.py, pipeline/params.py,
+          pipeline/paths.py, pipeline/registry/thresholds.py, pipeline/registry/versions.py,
+          pipeline/services.py, pipeline/stage.py, pipeline/tracking.py]
     outs:
       - outputs/registered.json:
           cache: false

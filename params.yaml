@@ -29,8 +29,9 @@ labels:
 
 # Where the work runs. A change here reruns nothing.
 cluster:
-  workers: auto  # training processes; auto is one per GPU, or two on CPUs
+  workers: auto  # training processes; auto is one per GPU, or on CPUs one per node and at least two
   address: null  # a running Ray cluster; with null and no RAY_ADDRESS, a private local one starts
+  storage: null  # for checkpoints: a folder or s3://BUCKET/FOLDER; null is outputs/cache/training
 
 # An encoder and a StyleGAN2 synthesis network, trained together. Given a StyleGAN2 checkpoint, only an encoder is
 # trained, without latent_dim, focus or adversarial. Given a Diffusion Autoencoder, nothing is.

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import sys
 
 SWITCHES = {
     "DVC_NO_ANALYTICS": "1",
@@ -34,3 +35,9 @@ def tune_allocator() -> None:
         for name, (option, size) in ALLOCATOR.items():
             if name not in os.environ:
                 ctypes.CDLL(None).mallopt(option, size)
+
+
+def prepare_worker(threads: int) -> None:
+    tune_allocator()
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(threads)

@@ -5,17 +5,19 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from inference.errors import InputError
-from pipeline import paths
+from pipeline import background, paths
 from pipeline.params import Params
 
 OPEN_RUN = paths.CACHE / "run.json"
 EXPERIMENT = "latent-guidance"
+SECONDS_TO_OPEN = 40
 
 Entry = dict[str, Any]
 
@@ -23,8 +25,19 @@ Entry = dict[str, Any]
 class _State(BaseModel):
     id: str
     params: dict[str, str]
+    dvc_experiment: str | None = None
     attempts: dict[str, str] = {}
     complete: set[str] = set()
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
+
+
+def experiment_id(client: Any) -> str:
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
+    found = client.get_experiment_by_name(name)
+    return str(found.experiment_id if found else client.create_experiment(name))
 
 
 @contextmanager
@@ -37,7 +50,7 @@ def _store_errors() -> Iterator[None]:
 
 
 class Run:
-    """Continues the open run, unless the params have changed or a stage in it has run again since."""
+    """Continues the open run, unless the params or DVC experiment have changed, or one of its stages has run again."""
 
     def __init__(self, params: Params, attempts: dict[str, str]) -> None:
         # By default an unreachable server takes minutes to report.
@@ -47,9 +60,13 @@ class Run:
         logging.getLogger("mlflow").setLevel(logging.WARNING)
         flat = _flatten(params.model_dump(mode="json"))
         with _store_errors():
-            self._client = MlflowClient(os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db")
+            uri = tracking_uri()
+            # MLflow retries a database for minutes. A new local one may need as long on a busy machine.
+            opened = partial(MlflowClient, uri)
+            self._client = opened() if uri.startswith("sqlite:") else background.within(SECONDS_TO_OPEN, opened)
             state = self._open_run()
-            if state and (state.params != flat or not state.attempts.items() <= attempts.items()):
+            same = state and (state.params, state.dvc_experiment) == (flat, _dvc_experiment())
+            if state and not (same and state.attempts.items() <= attempts.items()):
                 self._client.set_terminated(state.id, "KILLED")
                 state = None
             self._state = state or self._create(flat)
@@ -104,12 +121,16 @@ class Run:
     def _create(self, params: dict[str, str]) -> _State:
         from mlflow.entities import Param
 
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
-        found = self._client.get_experiment_by_name(name)
-        experiment = found.experiment_id if found else self._client.create_experiment(name)
-        run_id = self._client.create_run(experiment, tags={"project": Path.cwd().name}).info.run_id
+        tags = {"project": Path(os.environ.get("DVC_ROOT") or Path.cwd()).name}
+        if trial := _dvc_experiment():
+            tags |= {"dvc.experiment": trial, "dvc.baseline": os.environ.get("DVC_EXP_BASELINE_REV", "")}
+        run_id = self._client.create_run(experiment_id(self._client), tags=tags, run_name=trial).info.run_id
         self._client.log_batch(run_id, params=[Param(key, value) for key, value in params.items()])
-        return _State(id=run_id, params=params)
+        return _State(id=run_id, params=params, dvc_experiment=trial)
+
+
+def _dvc_experiment() -> str | None:
+    return os.environ.get("DVC_EXP_NAME")
 
 
 def _flatten(params: dict[str, Any]) -> dict[str, str]:

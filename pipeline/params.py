@@ -75,6 +75,14 @@ class LabelParams(Section):
 class ClusterParams(Section):
     workers: PositiveInt | Literal["auto"] = "auto"
     address: str | None = None
+    storage: str | None = Field(None, min_length=1)
+
+    @field_validator("storage")
+    @classmethod
+    def _is_a_folder_or_s3(cls, storage: str | None) -> str | None:
+        if storage and "://" in storage and not re.fullmatch(r"s3://[\w.-]+([/?].*)?", storage):
+            raise ValueError("should be a folder or s3://BUCKET/FOLDER, with any keys in the environment")
+        return storage
 
 
 class GeneratorParams(Section):

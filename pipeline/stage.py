@@ -1,18 +1,24 @@
 """What every stage script does around its own work."""
 
+import ctypes
+import errno
 import os
+import shutil
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from inference.errors import LatentGuidanceError
+from pipeline import services
 from pipeline.environment import tune_allocator
 from pipeline.params import Params, load
 from pipeline.tracking import Tracker
 
 __all__ = ["Tracker", "clean_exit", "run"]
+
+PR_SET_PDEATHSIG = 1
 
 
 class Terminated(KeyboardInterrupt):
@@ -25,9 +31,16 @@ def _terminate(number: int, frame: object) -> None:
 
 def _leave(message: str, code: int) -> NoReturn:
     """Everything is cleaned up by now. A thread may still wait inside Ray, and would crash a normal exit."""
-    print(message, file=sys.stderr, flush=True)
-    sys.stdout.flush()
+    with suppress(OSError):  # the terminal may be gone, or the log's disk full
+        print(message, file=sys.stderr, flush=True)
+        sys.stdout.flush()
     os._exit(code)
+
+
+def _disk_is_full(error: Exception) -> bool:
+    """NumPy, safetensors and SQLite each say so in a way of their own."""
+    phrases = os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "disk is full"
+    return any(phrase in str(error) for phrase in phrases) or shutil.disk_usage(".").free == 0
 
 
 @contextmanager
@@ -36,18 +49,27 @@ def clean_exit(name: str) -> Iterator[None]:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, _terminate)
+    if "DVC_STAGE" in os.environ and sys.platform == "linux":
+        # A stage that outlived a killed DVC would hold the cores, and write beside the next one.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
     try:
         yield
-    except LatentGuidanceError as error:
-        _leave(f"{name}: {error}", 1)
+    except Exception as error:
+        if _disk_is_full(error):
+            _leave(f"{name}: the disk is full ({error}). Free some space, and `dvc repro` goes on from here.", 1)
+        if isinstance(error, LatentGuidanceError):
+            _leave(f"{name}: {error}", 1)
+        raise
     except KeyboardInterrupt as stop:
         number = stop.args[0] if isinstance(stop, Terminated) else signal.SIGINT
-        _leave(f"{name}: stopped. `dvc repro` starts again at this stage.", 128 + number)
+        _leave(f"{name}: stopped. `dvc repro` goes on from here.", 128 + number)
 
 
 def run(name: str, main: Callable[[Params, Tracker], None]) -> None:
     with clean_exit(name):
         params = load()
+        services.require_cluster(services.cluster_address(params.cluster))
+        services.require_tracking_server()
         tune_allocator()
         with Tracker(name, params) as log:
             main(params, log)

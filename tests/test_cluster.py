@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from inference.errors import InputError
 from pipeline.cluster import connect
-from pipeline.cluster.work import divide
+from pipeline.cluster.nodes import divide
 from pipeline.params import ClusterParams
 
 
@@ -29,9 +29,11 @@ from pipeline.params import ClusterParams
         ([(16, 1)], (1, 16, True)),
         ([(4, 0), (16, 4), (8, 4)], (8, 2, True)),
         ([(0, 0), (6, 0), (2, 0)], (2, 3, False)),
+        ([(0, 0)] + [(4, 0)] * 3, (3, 4, False)),
+        ([(4, 0)] * 20, (8, 4, False)),
     ],
 )
-def test_auto_is_one_worker_a_gpu_or_two(nodes, expected):
+def test_auto_is_one_worker_a_gpu_or_a_node_and_on_cpus_at_least_two(nodes, expected):
     cluster = divide("auto", nodes)
     assert (cluster.workers, cluster.threads, cluster.gpu) == expected
 
@@ -98,6 +100,25 @@ class TestOnRay:
         mean, size, threads, folder = cluster.train(jobs.average_own_shard, shards, name="run", steps=3, log=curves)
         assert (mean.item(), size, threads, folder) == (5, 2, cluster.threads, Path.cwd())
         assert curves == [(1, 1), (2, 1 / 2), (3, 1 / 3)]
+
+    def test_two_workers_make_the_update_of_one_even_on_an_odd_batch(self, cluster):
+        cases = [("generator", 8), ("inverter", 10), ("prior", 9)]
+        for together, alone in cluster.train(jobs.updates, cases, 5, name="updates", steps=1):
+            # Not the largest: where a gradient cancels to nothing, Adam makes a whole step of its rounding error.
+            print((together - alone).abs().quantile(0.99) / alone.abs().mean())
+            assert (together - alone).abs().quantile(0.99) < 1e-3 * alone.abs().mean()
+
+    def test_a_killed_worker_changes_nothing(self, cluster, capsys):
+        resumed, unbroken = cluster.train(jobs.killed_once, name="killed", steps=10)
+        assert resumed.equal(unbroken)
+        assert "a worker was lost" in (said := capsys.readouterr().err) and "resuming after step" in said
+
+    def test_only_the_same_data_resumes(self, cluster):
+        found = [
+            cluster.train(jobs.last_checkpoint, cluster.share([np.uint8([value])]), name="data", steps=1, alone=True)
+            for value in (1, 1, 2)
+        ]
+        assert found == [None, b"\x01", None]
 
     def test_another_process_joins_by_address_and_leaves_it_running(self, cluster):
         import ray

@@ -4,6 +4,6 @@ Ray is imported inside functions, because it reads its settings on import and be
 cached should not wait for it.
 """
 
-from pipeline.cluster.work import Cluster, connect
+from pipeline.cluster.work import Cluster, check, connect
 
-__all__ = ["Cluster", "connect"]
+__all__ = ["Cluster", "check", "connect"]

@@ -1,4 +1,4 @@
-"""Carries workers' reports to the stage. Apart from `train`, so that its process does not import Ray Train."""
+"""Carries workers' letters to the stage. Apart from `train`, so that its process does not import Ray Train."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ class Mailbox:
         self._letters: list[tuple[str, Any]] = []
 
     def post(self, kind: str, content: Any) -> None:
+        if kind == "checkpoint":  # they must not pile up behind a slow storage
+            self._letters = [letter for letter in self._letters if letter[0] != kind]
         self._letters.append((kind, content))
 
     def take(self) -> list[tuple[str, Any]]:

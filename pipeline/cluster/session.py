@@ -2,10 +2,11 @@
 
 import logging
 import os
+import re
 import secrets
+import shutil
 import signal
 import site
-import socket
 import sys
 import tempfile
 import threading
@@ -14,19 +15,21 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
-from urllib.parse import urlsplit
 
 import psutil
 
 from inference.errors import InputError
+from pipeline import background, imports, services
 
 DEFAULTS = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",  # a submitted job may have a working_dir of its own
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_METRICS_ENABLED": "0",
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "30",  # after which the stage asks for what is free
 }
+SECONDS_TO_JOIN = 30
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 # Ray adds about 65 characters, and the path of a Unix socket has at most 103.
 LONGEST_TEMP_FOLDER = 24
@@ -100,23 +103,27 @@ def private(cpus: int, gpus: int, threads: int) -> Iterator[None]:
 
 @contextmanager
 def joined(address: str) -> Iterator[None]:
-    """A running cluster, which is left running."""
-    advice = "Set cluster.address or RAY_ADDRESS to the head's HOST:PORT, or unset both to run on this machine."
-    if "://" in address:
-        raise InputError(f"Ray Train cannot run through {address}. {advice}")
+    """A running cluster, which is left running. Its workers get this very code, whatever they have installed."""
+    services.require_cluster(address)
     from ray.exceptions import AuthenticationError
 
     with ExitStack() as stack:
         stack.enter_context(_settings())
+        code = stack.enter_context(tempfile.TemporaryDirectory(prefix="lcg-code-"))
+        for package in imports.PACKAGES:
+            shutil.copytree(imports.ROOT / package, Path(code, package), ignore=shutil.ignore_patterns("__pycache__"))
+        try:
+            background.within(SECONDS_TO_JOIN, lambda: _init(address, runtime_env={"working_dir": code}))
+        except (OSError, ValueError, RuntimeError, AuthenticationError) as error:
+            raise services.cannot_join(address, error) from None
         stack.callback(_stop, set())
         try:
-            if address != "auto":  # Ray itself retries for minutes
-                head = urlsplit(f"//{address}")
-                socket.create_connection((head.hostname, head.port or 0), timeout=5).close()
-            _init(address)
-        except (OSError, ValueError, AuthenticationError) as error:
-            raise InputError(f"Cannot join the Ray cluster at {address} ({error}). {advice}") from None
-        yield
+            yield
+        except Exception as error:
+            if missing := re.search(r"Traceback(?s:.*)No module named '([\w.]+)'", str(error)):
+                advice = "Install the packages of latent-guidance[pipeline] on every node."
+                raise InputError(f"A worker cannot import {missing[1]}. {advice}") from None
+            raise
 
 
 def _settings() -> Any:
@@ -135,7 +142,7 @@ def _init(address: str, **options: Any) -> None:
             ours(signal.SIGTERM, None)
         raise
     finally:
-        if callable(ours):
+        if signal.getsignal(signal.SIGTERM) is not ours and callable(ours):
             signal.signal(signal.SIGTERM, ours)
 
 

@@ -1,29 +1,30 @@
-"""Wrap a plain training function in Ray Train."""
+"""Run a plain training function with Ray Train, and again from its last checkpoint when a worker is lost."""
 
-import socket
+import sys
 import tempfile
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future, wait
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
+from typing import Any
 
 import ray
 import ray.train
 from ray import cloudpickle
 from ray.train.backend import Backend, BackendConfig
-from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+from ray.train.v2.api.config import FailureConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from inference.errors import LatentGuidanceError
+from inference.errors import InputError
+from pipeline import background
+from pipeline.cluster import member, nodes
 from pipeline.cluster.mailbox import Mailbox
-from pipeline.cluster.work import prepare_worker
-
-if TYPE_CHECKING:
-    import torch
+from pipeline.cluster.nodes import Layout
+from pipeline.cluster.storage import Checkpoint, Checkpoints
 
 SECONDS_BETWEEN_POLLS = 0.5
+MOST_FAILURES = 3  # in a row, with no checkpoint between them
 
 
 class _Backend(Backend):
@@ -50,95 +51,69 @@ def fit(
     show: Callable[[int, dict[str, float]], None],
     *,
     name: str,
-    workers: int,
-    threads: int,
-    gpu: bool,
+    layout: Layout,
+    checkpoints: Checkpoints,
 ) -> Any:
-    mailbox: Any = ray.remote(num_cpus=0)(Mailbox).remote()
-    letters: dict[str, Any] = {}
-    # Ray Train resumes any run of the same name that it finds in its storage, so each run gets an empty one.
+    """Ray Train's own restarts would need a storage that every node sees, and would wait for a lost node's return."""
+
+    def say(message: str) -> None:
+        print(f"{name}: {message}", file=sys.stderr, flush=True)
+
+    job, wanted, failures = ray.put((f, args)), layout, 0
+    latest = checkpoints.latest()
+    reports = list(latest.reports) if latest else []
+    for report in reports:
+        show(*report)
+    while True:
+        if latest:
+            say(f"resuming after step {latest.step}.")
+        outcome: dict[str, Any] = {}
+        for kind, content in _attempt(name, job, layout, latest):
+            if kind == "started":
+                say(f"{nodes.describe(layout)}, on {', '.join(content)}.")
+            elif kind == "checkpoint":
+                step, state = content
+                latest, failures = Checkpoint(step, state, [report for report in reports if report[0] <= step]), 0
+                checkpoints.save(latest)
+            elif kind != "report":
+                outcome.setdefault(kind, content)
+            elif not reports or content[0] > reports[-1][0]:  # steps since the checkpoint are taken twice
+                reports.append(content)
+                show(*content)
+        if "error" in outcome:
+            raise cloudpickle.loads(outcome["error"])
+        if "result" in outcome:
+            return cloudpickle.loads(outcome["result"])
+        failure = outcome["failure"]
+        busy = isinstance(getattr(failure, "controller_failure", None), WorkerGroupStartupTimeoutError)
+        failures += not busy
+        if failures == MOST_FAILURES:
+            raise InputError(f"The workers were lost {failures} times in a row. Are they out of memory?\n{failure}")
+        say("waiting for cores that other work holds." if busy else "a worker was lost.")
+        layout = nodes.replan(wanted, busy)
+
+
+def _attempt(name: str, job: Any, layout: Layout, checkpoint: Checkpoint | None) -> Iterator[tuple[str, Any]]:
+    """The workers' letters, as they come."""
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # so that it is not lost with a worker
+    mailbox: Any = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()
+    state = ray.put(checkpoint and checkpoint.state)
+    # Ray Train resumes any run of the same name that it finds in its storage, so each gets an empty one.
     with tempfile.TemporaryDirectory(prefix="lcg-train-", ignore_cleanup_errors=True) as storage:
         trainer = _Trainer(
-            _loop,
-            train_loop_config={"job": ray.put((f, args)), "mailbox": mailbox, "threads": threads, "gpu": gpu},
+            member.run,
+            train_loop_config={"job": job, "checkpoint": state, "mailbox": mailbox, "layout": layout},
             backend_config=_BackendConfig(),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=workers, use_gpu=gpu, resources_per_worker={"CPU": threads}
+                num_workers=layout.workers, use_gpu=layout.gpu, resources_per_worker={"CPU": layout.threads}
             ),
-            run_config=ray.train.RunConfig(name=name, storage_path=storage),
+            run_config=ray.train.RunConfig(
+                name=name, storage_path=storage, failure_config=FailureConfig(controller_failure_limit=0)
+            ),
         )
-        fitted = _in_background(trainer.fit)
+        fitted = background.start(trainer.fit)  # on the main thread, it turns Ctrl-C into exit code 0
         done = False
         while not done:
             done = bool(wait([fitted], SECONDS_BETWEEN_POLLS).done)
-            for kind, content in ray.get(mailbox.take.remote()):
-                if kind == "report":
-                    show(*content)
-                else:
-                    letters.setdefault(kind, content)
-    if "error" in letters:
-        raise cloudpickle.loads(letters["error"])
-    fitted.result()
-    return cloudpickle.loads(letters["result"])
-
-
-def _in_background(work: Callable[[], Any]) -> Future[Any]:
-    """On the main thread, `fit` turns Ctrl-C into exit code 0. An executor's thread would hold up the exit."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
-
-
-def _loop(config: dict[str, Any]) -> None:
-    import torch
-    import torch.distributed as dist
-
-    from pipeline.training.worker import Worker
-
-    context, mailbox = ray.train.get_context(), config["mailbox"]
-    rank, size = context.get_world_rank(), context.get_world_size()
-    f, args = ray.get(config["job"])
-    prepare_worker(config["threads"])
-    device = torch.device("cpu")
-    if config["gpu"]:
-        from ray.train.torch import get_device
-
-        device = get_device()
-        torch.cuda.set_device(device)
-    if size > 1:
-        _join_group(rank, size, device)
-
-    def report(step: int, metrics: dict[str, float]) -> None:
-        if rank == 0:
-            mailbox.post.remote("report", (int(step), {key: float(value) for key, value in metrics.items()}))
-
-    try:
-        result = f(Worker(rank, size, device, report), *args)
-    except LatentGuidanceError as error:
-        ray.get(mailbox.post.remote("error", cloudpickle.dumps(error)))
-        raise
-    if rank == 0:  # as bytes, so that the mailbox need not import torch
-        ray.get(mailbox.post.remote("result", cloudpickle.dumps(result)))
-    if size > 1:
-        dist.destroy_process_group()
-
-
-def _join_group(rank: int, size: int, device: "torch.device") -> None:
-    """TorchTrainer would do this, but its rendezvous listens on every interface, and its controller imports torch."""
-    import torch.distributed as dist
-
-    address, listener = None, None
-    if rank == 0:
-        host = ray.util.get_node_ip_address()
-        server = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-        address, listener = server.getsockname()[:2], server.detach()
-    host, port = broadcast_from_rank_zero(address)
-    store = dist.TCPStore(host, port, size, is_master=rank == 0, master_listen_fd=listener)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
+            yield from ray.get(mailbox.take.remote())
+    yield "failure", fitted.exception()

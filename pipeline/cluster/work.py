@@ -1,37 +1,48 @@
-"""Divide a cluster among workers, and give them work."""
+"""Give a cluster's workers work."""
 
-import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 from tqdm import tqdm
 
-from inference.errors import InputError, LatentGuidanceError
-from pipeline.cluster import session
-from pipeline.environment import tune_allocator
+from inference.errors import LatentGuidanceError
+from pipeline import services
+from pipeline.cluster import nodes, session
+from pipeline.cluster.fingerprint import fingerprint
+from pipeline.cluster.nodes import Layout
+from pipeline.cluster.shards import SharedShards
+from pipeline.cluster.storage import Checkpoints, Storage
+from pipeline.environment import prepare_worker
 from pipeline.params import ClusterParams
 from pipeline.tracking import Tracker
 
 T = TypeVar("T")
+SECONDS_BETWEEN_CHECKS = 5
 
 
-@dataclass(frozen=True)
 class Cluster:
-    """`workers` processes, each with `threads` cores, and a GPU if `gpu`."""
+    """`workers` processes, each with `threads` cores, and a GPU if `gpu`. Fewer, once nodes are lost."""
 
-    workers: int
-    threads: int
-    gpu: bool
+    def __init__(self, layout: Layout, storage: str | None) -> None:
+        self.workers, self.threads, self.gpu = self._wanted = layout
+        self._storage = storage
+        self.trained: list[Checkpoints] = []
 
-    def train(self, f: Callable[..., T], *args: Any, name: str, steps: int, log: Tracker | None = None) -> T:
-        """Run `f(worker, *args)` on every worker, with Ray Train. Returns rank 0's result, which must be on the CPU."""
+    def train(
+        self, f: Callable[..., T], *args: Any, name: str, steps: int, log: Tracker | None = None, alone: bool = False
+    ) -> T:
+        """Run `f(worker, *args)` on every worker, or `alone` on one. Returns rank 0's result, which must be on the CPU.
+
+        It resumes from the last checkpoint of the same code with the same arguments.
+        """
         from pipeline.cluster.train import fit
 
+        checkpoints = Checkpoints(Storage(self._storage), name, fingerprint(f, args))
+        layout = nodes.replan(self._wanted._replace(workers=1) if alone else self._wanted)
         with _bar(name, steps, "step") as bar:
 
             def show(step: int, metrics: dict[str, float]) -> None:
@@ -40,84 +51,86 @@ class Cluster:
                 if log is not None:
                     log.metrics(metrics, step)
 
-            result: T = fit(f, args, show, name=name, workers=self.workers, threads=self.threads, gpu=self.gpu)
+            result: T = fit(f, args, show, name=name, layout=layout, checkpoints=checkpoints)
             bar.update(steps - bar.n)
+        self.trained.append(checkpoints)
         return result
 
     def map(
         self, f: Callable[..., T], items: Iterable[Any], *shared: Any, name: str, total: int | None = None
     ) -> Iterator[T]:
-        """`f(item, *shared)` for each item, in order, with few items in memory. Arrays arrive read-only."""
+        """`f(item, *shared)` for each item, in order, with few items in memory. Arrays arrive read-only.
+
+        Ray repeats the tasks of a lost node.
+        """
         import ray
 
         # By default Ray starts a new process for each task that uses a GPU.
-        task = ray.remote(num_cpus=self.threads, num_gpus=int(self.gpu), max_calls=0)(_call)
+        task = ray.remote(num_gpus=int(self.gpu), max_calls=0)(_call)
         common = ray.put((f, shared))
-        pending: deque[Any] = deque()
+        pending: deque[tuple[Any, Any]] = deque()
+
+        def submit(item: Any) -> None:
+            pending.append((item, task.options(num_cpus=self.threads).remote(common, item, self.threads)))
+
+        def oldest() -> T:
+            while not ray.wait([pending[0][1]], timeout=SECONDS_BETWEEN_CHECKS)[0]:
+                if not nodes.has_room(Layout(self.workers, self.threads, self.gpu)):
+                    self.workers, self.threads, _ = nodes.replan(self._wanted)
+                    for item, stuck in [pending.popleft() for _ in range(len(pending))]:
+                        ray.cancel(stuck)
+                        submit(item)
+            result = ray.get(pending.popleft()[1])
+            if isinstance(result, LatentGuidanceError):
+                raise result
+            bar.update()
+            return result
+
         with _bar(name, len(items) if total is None and isinstance(items, Sized) else total, "task") as bar:
-
-            def oldest() -> T:
-                result = ray.get(pending.popleft())
-                if isinstance(result, LatentGuidanceError):
-                    raise result
-                bar.update()
-                return result
-
             for item in items:
-                pending.append(task.remote(common, item, self.threads))
+                submit(item)
                 if len(pending) >= 3 * self.workers:
                     yield oldest()
             while pending:
                 yield oldest()
 
     def share(self, shards: Iterable[np.ndarray]) -> Sequence[np.ndarray]:
-        """The shards in Ray's object store, which spills to disk, so that workers need no shared folder."""
-        import ray
-
-        return _Shared([ray.put(shard) for shard in shards])
+        """The shards, for `train`, which reads each from Ray's object store when it needs it."""
+        return SharedShards(shards)
 
 
 @contextmanager
 def connect(params: ClusterParams) -> Iterator[Cluster]:
-    """Join the cluster at `params.address` or RAY_ADDRESS. With neither, run a private one for this block."""
-    address = params.address or os.environ.get("RAY_ADDRESS") or "local"
-    if address == "local":
-        with session.private_settings():
+    """Join the cluster at `params.address` or RAY_ADDRESS. With neither, run a private one for this block.
+
+    A block that ends well drops its trainings' checkpoints, so it should save their results.
+    """
+    with ExitStack() as stack:
+        if address := services.cluster_address(params):
+            stack.enter_context(session.joined(address))
+            layout = nodes.plan(params.workers)
+        else:
+            stack.enter_context(session.private_settings())
             import torch
 
             # torch's count, not Ray's: a GPU is of no use to a CPU-only build.
             cpus, gpus = session.cores(), torch.cuda.device_count()
-            cluster = divide(params.workers, [(cpus, gpus)])
-            with session.private(cpus, gpus, cluster.threads):
-                yield cluster
-    else:
+            layout = nodes.divide(params.workers, [(cpus, gpus)])
+            stack.enter_context(session.private(cpus, gpus, layout.threads))
+        yield (cluster := Cluster(layout, params.storage))
+    for checkpoints in cluster.trained:
+        checkpoints.discard()
+
+
+def check(params: ClusterParams) -> None:
+    """Refuse a storage or a number of workers now, rather than after the stages that need neither."""
+    if params.storage:
+        Storage(params.storage)
+    if address := services.cluster_address(params):
         with session.joined(address):
-            import ray
-
-            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-            yield divide(params.workers, [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes])
-
-
-def divide(workers: int | str, nodes: Sequence[tuple[int, int]]) -> Cluster:
-    """Give each worker as many cores as fit on `nodes`, which are (cores, GPUs). Ray would wait for ever for more."""
-    gpu = any(gpus for _, gpus in nodes)
-
-    def room(threads: int) -> int:
-        return sum(min(cpus // threads, gpus) if gpu else cpus // threads for cpus, gpus in nodes)
-
-    count = workers if isinstance(workers, int) else max(1, room(1) if gpu else min(2, room(1)))
-    if count > room(1):
-        needs = "a GPU and a core" if gpu else "a core"
-        advice = "Lower it, or set it to auto." if room(1) else "Add a node to the cluster."
-        raise InputError(f"cluster.workers is {workers}, but each needs {needs}: there is room for {room(1)}. {advice}")
-    threads = max(n for n in range(1, max(cpus for cpus, _ in nodes) + 1) if room(n) >= count)
-    return Cluster(count, threads, gpu)
-
-
-def prepare_worker(threads: int) -> None:
-    tune_allocator()
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(threads)
+            nodes.plan(params.workers)
+    elif params.workers != "auto":
+        nodes.divide(params.workers, [(session.cores(), 0)])
 
 
 def _call(common: tuple[Callable[..., Any], tuple[Any, ...]], item: Any, threads: int) -> Any:
@@ -131,16 +144,3 @@ def _call(common: tuple[Callable[..., Any], tuple[Any, ...]], item: Any, threads
 
 def _bar(name: str, total: int | None, unit: str) -> "tqdm[Any]":
     return tqdm(desc=name, total=total, unit=unit, dynamic_ncols=True, mininterval=0.2 if sys.stderr.isatty() else 15)
-
-
-class _Shared(Sequence[np.ndarray]):
-    def __init__(self, refs: list[Any]) -> None:
-        self._refs = refs
-
-    def __len__(self) -> int:
-        return len(self._refs)
-
-    def __getitem__(self, index: Any) -> Any:
-        import ray
-
-        return _Shared(self._refs[index]) if isinstance(index, slice) else ray.get(self._refs[index])

@@ -1,7 +1,7 @@
 """Check params.yaml first, since DVC deletes a stage's outputs before it runs the stage."""
 
 from inference.errors import InputError
-from pipeline import params, stage
+from pipeline import cluster, params, services, stage
 
 
 def main() -> None:
@@ -16,6 +16,8 @@ def main() -> None:
     if missing := [name for name, _ in defaults if name not in values and name not in ("cluster", "registry")]:
         lines = ", ".join(f"`seed: {defaults.seed}`" if name == "seed" else f"`{name}: {{}}`" for name in missing)
         raise InputError(f"params.yaml lacks sections that DVC tracks. To take the defaults, add {lines}.")
+    services.require_tracking_server()
+    cluster.check(params.validate(values).cluster)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def main(params: Params, log: stage.Tracker) -> None:
         figures["edits"], pictures["edits"] = edits.run(setting, cluster)
     figures |= {"cosines": overview.cosines(setting.engine), "settings": config.model_dump()}
 
-    paths.METRICS.write_text(json.dumps(figures, indent=1))
+    paths.METRICS.write_text(json.dumps({"mlflow_run": log.run_id} | figures, indent=1))
     log.metrics(figures)
     paths.PLOTS.mkdir(parents=True, exist_ok=True)
     paths.REPORT.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """Train the built-in generator, or take a pretrained one and train the encoder that it lacks."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -19,19 +20,19 @@ T = TypeVar("T")
 def main(params: Params, log: stage.Tracker) -> None:
     store, config = ImageStore(paths.IMAGES), params.generator
 
-    def train(loop: Callable[..., T], *frozen: Any) -> T:
+    def train(loop: Callable[..., T], finish: Callable[[T], generators.Generator], *frozen: Any) -> None:
         perceptual = resnet.load_weights(config.perceptual_network) if config.perceptual_network else None
         held_out = torch.from_numpy(store.held_out[0][: config.batch_size].copy())
         with connect(params.cluster) as cluster:
             arguments = cluster.share(store.train), held_out, config, perceptual, params.seed, *frozen
-            return cluster.train(loop, *arguments, name="generator", steps=config.steps, log=log)
+            finish(cluster.train(loop, *arguments, name="generator", steps=config.steps, log=log)).save(paths.GENERATOR)
 
-    generator: generators.Generator
     if config.checkpoint is None:
-        generator = generators.BuiltIn(train(train_generator))
-    elif isinstance(generator := generators.pretrained(checkpoints.load(config.checkpoint)), generators.StyleGAN):
-        generator.inverter = train(train_inverter, generator.network)
-    generator.save(paths.GENERATOR)
+        train(train_generator, generators.BuiltIn)
+    elif isinstance(given := generators.pretrained(checkpoints.load(config.checkpoint)), generators.StyleGAN):
+        train(train_inverter, partial(generators.StyleGAN, given.network), given.network)
+    else:
+        given.save(paths.GENERATOR)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,9 @@ def main(params: Params, log: stage.Tracker) -> None:
     store, columns = ImageStore(paths.IMAGES), read_columns(paths.LABELS)
     with connect(params.cluster) as cluster:
         arguments = cluster.share(store.train), columns, params.judge, params.seed
-        judge = cluster.train(train_judge, *arguments, name="judge", steps=params.judge.steps, log=log)
-    saving.save(judge, paths.JUDGE)
+        # Alone, since batch normalisation would make the judge depend on the number of workers.
+        judge = cluster.train(train_judge, *arguments, name="judge", steps=params.judge.steps, log=log, alone=True)
+        saving.save(judge, paths.JUDGE)
 
 
 if __name__ == "__main__":

@@ -23,8 +23,8 @@ def main(params: Params, log: stage.Tracker) -> None:
         denoiser, space = cluster.train(train_prior, *arguments, name="prior", steps=config.steps, log=log)
         chunks = [(params.seed, start, min(CHUNK, config.anchors - start)) for start in range(0, config.anchors, CHUNK)]
         anchors = np.concatenate(list(cluster.map(draw_anchors, chunks, denoiser, name="anchors")))
-    saving.save(denoiser, paths.PRIOR)
-    (paths.PRIOR / PRIOR).write_bytes(pack(space=space, anchors=anchors.astype(np.float16)))
+        saving.save(denoiser, paths.PRIOR)
+        (paths.PRIOR / PRIOR).write_bytes(pack(space=space, anchors=anchors.astype(np.float16)))
 
     samples = nearest_distance(space.to_latents(anchors[:1000]), train)
     held_out = nearest_distance(unseen[:1000], train)
