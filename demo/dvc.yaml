@@ -4,7 +4,5 @@ stages:
     desc: Write 5,000 MNIST digits as an image folder and a label table
     wdir: ..
     cmd: sh pipeline/stage.sh digits
-    deps: [pipeline/stages/digits.py, inference/errors.py, pipeline/background.py, pipeline/data/rulers.py,
-          pipeline/environment.py, pipeline/mlflow_run.py, pipeline/params.py, pipeline/paths.py,
-          pipeline/services.py, pipeline/stage.py, pipeline/tracking.py]
+    deps: [outputs/code/digits.json]
     outs: [data/digits, outputs/logs/digits]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 OUTPUTS = Path("outputs")
 
+CODE = OUTPUTS / "code"
 CHECKPOINT = OUTPUTS / "checkpoint"
 IMAGES = OUTPUTS / "images"
 LABELS = OUTPUTS / "labels"

@@ -2,11 +2,12 @@ import re
 
 import pytest
 from ruamel.yaml import YAML
-from stage_deps import DVC_FILES, ROOT, closure, is_code
 
 from pipeline import paths
+from pipeline.imports import ROOT, checksums
 from pipeline.params import Params
 
+DVC_FILES = [ROOT / "dvc.yaml", ROOT / "demo/dvc.yaml"]
 STAGES = {name: stage for file in DVC_FILES for name, stage in YAML(typ="safe").load(file)["stages"].items()}
 
 
@@ -14,6 +15,10 @@ def outputs(stage):
     return {
         out if isinstance(out, str) else next(iter(out)) for out in stage.get("outs", []) + stage.get("metrics", [])
     }
+
+
+def code(name):
+    return checksums(f"pipeline.stages.{name}").keys()
 
 
 def upstream(name):
@@ -25,11 +30,14 @@ def test_every_script_is_a_stage():
     assert set(STAGES) == {file.stem for file in (ROOT / "pipeline/stages").glob("[!_]*.py")}
 
 
-@pytest.mark.parametrize("name", STAGES)
-def test_deps_are_the_code_that_the_stage_imports(name):
-    listed, imported = set(filter(is_code, STAGES[name]["deps"])), closure(name)
-    missing, extra = sorted(imported - listed), sorted(listed - imported)
-    assert not missing + extra, f"Missing: {missing}. Not imported: {extra}. Run: python tests/stage_deps.py"
+@pytest.mark.parametrize("name", sorted(STAGES.keys() - {"check"}))
+def test_a_stage_runs_its_script_and_watches_its_code(name):
+    assert STAGES[name]["cmd"] == f"sh pipeline/stage.sh {name}"
+    assert f"outputs/code/{name}.json" in STAGES[name]["deps"]
+
+
+def test_the_code_of_a_stage_includes_what_its_imports_import_even_late():
+    assert {"pipeline/stages/prior.py", "pipeline/training/loop.py", "pipeline/cluster/member.py"} <= code("prior")
 
 
 @pytest.mark.parametrize("name", sorted(STAGES.keys() - {"check", "register"}))
@@ -44,9 +52,10 @@ def test_dvc_knows_the_params_and_paths_that_the_script_uses(name):
 
 @pytest.mark.parametrize("name", ["generator", "encode", "prior", "graphs"])
 def test_labels_and_the_report_never_reach_the_expensive_stages(name):
-    for stage in (STAGES[other] for other in upstream(name) | {name}):
-        assert not {"outputs/labels", "${data.labels}/.", "inference/engine.py"} & set(stage["deps"])
-        assert "labels" not in stage.get("params", [])
+    for other in upstream(name) | {name}:
+        assert not {"outputs/labels", "${data.labels}/."} & set(STAGES[other]["deps"])
+        assert "labels" not in STAGES[other].get("params", [])
+        assert not [file for file in code(other) if re.match(r"inference/(engine|sampling|server|sources|cli)", file)]
 
 
 def test_the_bundle_comes_before_the_judge():

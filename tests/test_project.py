@@ -1,6 +1,7 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -124,6 +125,9 @@ def test_a_project_made_from_the_wheel_runs(tmp_path, images):
     code, said = dvc(root, "repro", "labels")
     assert code == 0 and "120 images, 1 attribute" in said and "digits" not in said, said
     assert "Running stage" not in dvc(root, "repro", "labels")[1]
+    for file, rerun in [("inference/sampling.py", ["check"]), ("pipeline/stages/labels.py", ["check", "labels"])]:
+        (site / file).write_text((site / file).read_text() + "\nchanged = True\n")
+        assert re.findall(r"Running stage '(\w+)'", dvc(root, "repro", "labels")[1]) == rerun
 
     text = (root / "params.yaml").read_text()
     for bad, message in [

@@ -1,7 +1,13 @@
-"""Check params.yaml first, since DVC deletes a stage's outputs before it runs the stage."""
+"""Check params.yaml first, since DVC deletes a stage's outputs before it runs the stage.
+
+Then write down the code that each stage imports, which DVC watches in place of a list of files.
+"""
+
+import json
+from pathlib import Path
 
 from inference.errors import InputError
-from pipeline import cluster, params, services, stage
+from pipeline import cluster, imports, params, paths, services, stage
 
 
 def main() -> None:
@@ -18,6 +24,10 @@ def main() -> None:
         raise InputError(f"params.yaml lacks sections that DVC tracks. To take the defaults, add {lines}.")
     services.require_tracking_server()
     cluster.check(params.validate(values).cluster)
+    paths.CODE.mkdir(parents=True, exist_ok=True)
+    for script in Path(__file__).parent.glob("[!_.]*.py"):
+        code = imports.checksums(f"pipeline.stages.{script.stem}")
+        (paths.CODE / f"{script.stem}.json").write_text(json.dumps(code, indent=1))
 
 
 if __name__ == "__main__":
