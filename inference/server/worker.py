@@ -66,7 +66,7 @@ class Worker:
             if not self._waiting:  # it went with an earlier job, or was withdrawn
                 return
             jobs = [self._waiting.pop(0)]
-        outcomes: Sequence[Result | Exception]
+        outcomes: list[Any]
         try:
             jobs += self._mates(jobs[0])
             outcomes = self._run(jobs)
@@ -74,7 +74,10 @@ class Worker:
             outcomes = [error] * len(jobs)
         for job, outcome in zip(jobs, outcomes, strict=True):
             if job.future.set_running_or_notify_cancel():
-                job.future.set_result(outcome) if isinstance(outcome, Result) else job.future.set_exception(outcome)
+                if isinstance(outcome, Exception):
+                    job.future.set_exception(outcome)
+                else:
+                    job.future.set_result(outcome)
 
     def _mates(self, first: Job) -> list[Job]:
         mates, room = [], self._batch_size() - len(first.seeds)

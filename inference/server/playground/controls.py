@@ -46,6 +46,7 @@ def _scale(attribute: Attribute) -> dict[str, Any]:
 
 def asking(attribute: Attribute, index: int) -> Component:
     id = {"role": "want", "index": index}
+    control: Component
     if attribute.kind == "continuous":
         scale = _scale(attribute)
         control = dcc.RangeSlider(id=id, value=[scale["min"], scale["max"]], allowCross=False, **scale)
@@ -58,6 +59,7 @@ def asking(attribute: Attribute, index: int) -> Component:
 
 def editing(attribute: Attribute, index: int) -> Component:
     id = {"role": "set", "index": index}
+    control: Component
     if attribute.kind == "continuous":
         scale = _scale(attribute)
         control = dcc.Slider(id=id, value=scale["min"], **scale)
