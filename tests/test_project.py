@@ -1,4 +1,3 @@
-import argparse
 import json
 import os
 import re
@@ -12,17 +11,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from inference import cli
 from inference.errors import InputError
-from pipeline import commands, params, presets, project
+from pipeline import params, presets, project
 
 ROOT = Path(__file__).parents[1]
 AWKWARD = 'mes ïmages $HOME ${seed} "it\'s" #1: [a]'
 
 
 def lcg(*words):
-    parser = argparse.ArgumentParser()
-    commands.register(parser.add_subparsers())
-    args = parser.parse_args(map(str, words))
+    args = cli._parser().parse_args(list(map(str, words)))
     args.run(args)
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -18,7 +17,7 @@ import inference
 from inference import pyfunc
 from inference.bundle import Bundle
 from inference.engine import Engine
-from pipeline.mlflow_run import EXPERIMENT
+from pipeline.mlflow_run import experiment_id, tracking_uri
 from pipeline.registry.thresholds import Check
 
 CHAMPION = "champion"
@@ -31,7 +30,7 @@ class Registry:
     def __init__(self, name: str) -> None:
         logging.getLogger("mlflow").setLevel(logging.ERROR)
         self.name = name
-        self._client = MlflowClient(os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db")
+        self._client = MlflowClient(tracking_uri())
         try:
             self._client.create_registered_model(name)
         except MlflowException as error:
@@ -96,9 +95,7 @@ class Registry:
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
-        found = self._client.get_experiment_by_name(name)
-        return None, found.experiment_id if found else self._client.create_experiment(name)
+        return None, experiment_id(self._client)
 
 
 def _save(bundle: Bundle, folder: Path, model: mlflow.models.Model) -> None:
