@@ -58,7 +58,7 @@ def test_compose_gives_what_the_engine_does(server, engine, options):
 def test_a_random_seed_is_told_and_gives_its_image_again(server):
     first, second = server.ok("compose", num_images=2), server.ok("compose")
     assert second["seeds"][0] not in first["seeds"]
-    assert close(pixels(server.ok("compose", seed=first["seeds"][1])), pixels(first)[1:])
+    assert close(pixels(server.ok("compose", seed=float(first["seeds"][1]), num_images=1.0)), pixels(first)[1:])
 
 
 def test_edits_chain_through_a_server_that_never_saw_the_last(server, engine, toy_bundle):
@@ -104,6 +104,7 @@ def test_a_chain_of_aligned_edits_goes_back_into_the_whole_photo(server, engine)
         ("compose", {"seed": list(range(9))}, 422, "may have 8 images"),
         ("compose", {"seed": [1, 2], "num_images": 3}, 422, "2 seeds for 3 images"),
         ("compose", {"seed": True}, 422, "seed: Input should be a valid integer"),
+        ("compose", {"seed": 2.0**60}, 422, "seed: Input should be a valid integer"),
         ("compose", {"num_image": 2}, 422, "Did you mean 'num_images'?"),
         ("edit", {"query": "smile"}, 422, "Give `image`"),
         ("edit", {"image": "AAAA", "state": "AAAA"}, 422, "Give `image` or `state`"),

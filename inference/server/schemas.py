@@ -3,7 +3,7 @@
 import binascii
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchema, create_model
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, WithJsonSchema, create_model
 
 from inference.attribute import Attribute
 from inference.methods import COMPOSERS, EDITORS
@@ -21,7 +21,9 @@ def _decoded(text: object) -> bytes:
 
 
 Base64 = Annotated[bytes, PlainValidator(_decoded), WithJsonSchema({"type": "string", "contentEncoding": "base64"})]
-Seed = Annotated[int, Field(ge=0, lt=2**63)]
+# JSON has one kind of number, so 4.0 is whole. Past 2⁵³ a float has lost its last digits.
+WHOLE = BeforeValidator(lambda x: int(x) if isinstance(x, float) and x.is_integer() and abs(x) < 2**53 else x)
+Seed = Annotated[int, Field(ge=0, lt=2**63), WHOLE]
 Scale = Annotated[float, Field(ge=0, le=10_000)]
 Value = bool | float | str | list[float | str]
 
@@ -31,7 +33,7 @@ class _Request(BaseModel):
 
     query: str | dict[str, Value] = Field("", description='Such as `smile & age > 60`, or `{"smile": true}`.')
     guidance_scale: Scale | dict[str, Scale] = Field(1.0, description="Higher is surer and less varied.")
-    num_inference_steps: int | None = Field(None, ge=2, le=MAX_STEPS)
+    num_inference_steps: Annotated[int, Field(ge=2, le=MAX_STEPS), WHOLE] | None = None
     check: bool = Field(True, description="False returns first tries, whether or not they meet the query.")
 
     def options(self, *others: str) -> dict[str, Any]:
@@ -51,7 +53,8 @@ class ComposeRequest(_Request):
     @classmethod
     def within(cls, limits: Limits, size: int) -> type["ComposeRequest"]:
         """With this server's limit in its schema."""
-        return create_model(cls.__name__, __base__=cls, num_images=(int, Field(1, ge=1, le=limits.images_of(size))))
+        count = Annotated[int, Field(ge=1, le=limits.images_of(size)), WHOLE]
+        return create_model(cls.__name__, __base__=cls, num_images=(count, 1))
 
 
 class EditRequest(_Request):
@@ -62,9 +65,9 @@ class EditRequest(_Request):
     keep: list[str] = Field([], description="Attributes to hold exactly.")
     strength: float = Field(1.0, ge=0, le=10, description="0 changes nothing, and the query holds from 1 up.")
     align: bool = Field(False, description="Find the face in `image`, an ordinary photo.")
-    face: int | None = Field(None, ge=1, le=1000, description="Align this face from the left, not the largest.")
+    face: Annotated[int, Field(ge=1, le=1000), WHOLE] | None = Field(None, description="Counted from the left.")
     full_size: bool = Field(False, description="With `align`, answer with the whole photo. Send it with a `state` too.")
-    refine_steps: int = Field(0, ge=0, le=MAX_REFINE_STEPS, description="Fit a StyleGAN2's W+ code to `image`.")
+    refine_steps: Annotated[int, Field(ge=0, le=MAX_REFINE_STEPS, description="For a StyleGAN2's W+ code."), WHOLE] = 0
     method: Literal[EDITORS] = "tilted"  # type: ignore[valid-type]
     pull: float | None = Field(None, ge=0.001, le=10_000, description="The paper's γ, toward the original.")
     seed: Seed | None = None

@@ -5,6 +5,7 @@
 const callbacks = ((window.dash_clientside ??= {}).playground = {});
 // The bundle's attributes, as controls.py describes them, and the page's settings.
 const model = {};
+const MAX_READINGS = 8;
 
 const setProps = (id, props) => dash_clientside.set_props(id, props);
 const element = (type, children, props) => ({ namespace: "dash_html_components", type, props: { children, ...props } });
@@ -41,13 +42,16 @@ function readingText(attribute, value) {
   return attribute.kind === "continuous" ? value.toFixed(attribute.digits).replace(/^-(?=[0.]+$)/, "") : value;
 }
 
-// A table as two columns of lines, since Dash renders hundreds of small components slowly.
-function readingsTable(rows) {
-  const column = (at) => element("Span", rows.map((row) => String(row[at]).replace(/\s+/g, " ")).join("\n"));
-  return element("Span", [column(0), column(1)], { className: "readings" });
+// The readings as two columns of lines, since Dash renders hundreds of small components slowly. Where there are too
+// many, those that the query names come first, and the tooltip has them all.
+function readingsTable(picture, query) {
+  const words = wordsOf(query);
+  const rows = model.attributes.map((a, index) => [a.name, readingText(a, picture.readings[index]), words.includes(a.spelt)]);
+  const shown = rows.length > MAX_READINGS ? rows.toSorted((a, b) => b[2] - a[2]).slice(0, MAX_READINGS) : rows;
+  const column = (at) => element("Span", shown.map((row) => row[at].replace(/\s+/g, " ")).join("\n"));
+  const title = rows.map(([name, value]) => `${name}: ${value}`).join("\n");
+  return element("Span", [column(0), column(1)], { className: "readings", title });
 }
-
-const readingRows = (picture) => model.attributes.map((a, index) => [a.name, readingText(a, picture.readings[index])]);
 
 // A call in Python, of whose literals JSON's strings, numbers and lists are a part.
 function pythonCall(name, positional, options) {

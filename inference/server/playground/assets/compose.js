@@ -1,7 +1,6 @@
 // The Compose view.
 "use strict";
 
-const MAX_READINGS = 6; // on a card; its tooltip has them all
 // `wanted` is what the controls show, and `pictures` is the gallery, which `call` makes in Python.
 const composing = { wanted: [], settings: {}, pictures: [], call: "", request: null };
 
@@ -65,14 +64,10 @@ async function compose(query) {
 }
 
 function card(picture, index, query) {
-  const rows = readingRows(picture);
-  const isNamed = (_, at) => wordsOf(query).includes(model.attributes[at].spelt);
-  const namedFirst = [...rows.filter(isNamed), ...rows.filter((row, at) => !isNamed(row, at))];
   const children = [
-    element("Img", null, { src: pictureUrl(picture.png), alt: `Image ${index + 1}` }),
-    readingsTable(rows.length > MAX_READINGS ? namedFirst.slice(0, MAX_READINGS) : rows),
+    element("Img", null, { src: pictureUrl(picture.png), alt: `Edit image ${index + 1}` }),
+    readingsTable(picture, query),
     element("Span", `seed ${picture.seed}`, { className: "seed" }),
   ];
-  const title = ["Click to edit", ...rows.map((row) => row.join(": "))].join("\n");
-  return element("Button", children, { id: { role: "card", index }, className: "card", title, n_clicks: 0 });
+  return element("Button", children, { id: { role: "card", index }, className: "card", n_clicks: 0 });
 }

@@ -101,7 +101,7 @@ function showEdit() {
     element("Figure", [
       element("Figcaption", caption),
       element("Img", null, { src: pictureUrl(picture.png), alt: caption }),
-      readingsTable(readingRows(picture)),
+      readingsTable(picture, steps.map((s) => s.query).join(" ")),
     ]);
   const calls = steps.map((s) => pythonCall("engine.edit", ["result", JSON.stringify(s.query)], s.options));
   const lines = [origin.call, ...calls].map((call) => `result = ${call}`);
