@@ -5,17 +5,20 @@ import json
 import re
 import shutil
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 import toy
 from fastapi import FastAPI
+from matplotlib import cbook
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from serving import PATIENCE, pixels, running
 
-from inference import Engine
+from inference import Engine, landmarks
+from inference.bundle import Bundle
 from inference.server import Limits, create_app
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -192,6 +195,24 @@ def test_an_uploaded_photo_is_edited(opened, engine, tmp_path):
         assert np.array_equal(result.images, engine.edit(path, "glasses & age > 50").images)
         assert np.array_equal(ui.pictures("#pair"), [result.photos[0], result.images[0]])
         assert np.array_equal(ui.downloaded(), np.array(Image.open("edited.png")))
+
+
+@pytest.mark.skipif(not landmarks.model_path().is_file(), reason="there is no landmark model")
+def test_a_face_is_found_in_an_ordinary_photo_and_downloaded_in_it(browser, toy_bundle, tmp_path):
+    toy_like = Bundle.read(toy_bundle)  # but for its check of photos, since it knows no faces
+    generator = toy_like.manifest.generator.model_copy(update={"largest_misfit": 9.0})
+    replace(toy_like, manifest=toy_like.manifest.model_copy(update={"generator": generator})).write(tmp_path / "bundle")
+    with Image.open(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)) as photo:
+        photo.reduce(2).save("photo.jpg")
+    with running(app_for(tmp_path / "bundle")) as server, visit(browser, server) as ui:
+        ui.page.set_input_files("#upload input", "photo.jpg")
+        ui.shows("edit", r"align=True\)")
+        ui.enter("#change", "smile")
+        run(ui.shows("edit", r'"smile"\)'))
+        whole = ui.downloaded()
+        assert whole.shape == (300, 256, 3) and np.array_equal(whole, Image.open("edited.png"))
+        ui.page.click("#align label")
+        ui.shows("edit", r'"photo.jpg", ""\)')
 
 
 def test_names_stay_text_behind_a_token_and_a_prefix(browser, tmp_path):

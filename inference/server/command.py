@@ -70,8 +70,9 @@ def _listening(host: str, port: int) -> socket.socket:
     """Before the bundle loads, so that a taken port is reported at once."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host.strip("[]") or "127.0.0.1", port), family=family)
-    except (OSError, TypeError) as error:
+        name = host.strip("[]") or "127.0.0.1"
+        listener = socket.create_server((name, port), family=family, dualstack_ipv6=name == "::")
+    except (OSError, TypeError, ValueError) as error:
         raise InputError(f"Cannot listen on {host}:{port} ({error}). Give another --host or --port.") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own
     return listener
