@@ -11,6 +11,7 @@ from inference.bundle import pack
 from inference.classifier import Floats
 from inference.images import Preprocessing
 from inference.photos import as_floats
+from inference.threads import available_cores
 from pipeline import checkpoints
 from pipeline.data.folder import list_images
 from pipeline.export import to_onnx
@@ -26,12 +27,11 @@ def _row(what: str, wanted: Floats, theirs: Floats, ours: Floats) -> tuple[str, 
 def _compare(
     name: str, exact: ddim.NoisePredictor, fast: ddim.NoisePredictor, images: Floats, z: Floats
 ) -> Iterator[tuple[str, ...]]:
+    """As in the Engine, our decoding takes the `fast` network, and our inversion the `exact` one."""
     noise = np.random.default_rng(1).standard_normal(images.shape, np.float32)
     decoded = (ddim.decode(eps, noise, z, steps) for eps, steps in ((exact, CONVERGED), (exact, 20), (fast, None)))
     yield _row(f"{name}: decoding", *decoded)
-    wanted, theirs, ours = (
-        ddim.invert(eps, images, z, steps) for eps, steps in ((exact, CONVERGED), (exact, 250), (fast, None))
-    )
+    wanted, theirs, ours = (ddim.invert(exact, images, z, steps) for steps in (CONVERGED, 250, None))
     yield _row(f"{name}: inversion", wanted, theirs, ours)
     other = np.roll(z, 1, 0)
     edits = ((exact, wanted, CONVERGED), (exact, theirs, 20), (fast, ours, None))
@@ -71,10 +71,8 @@ def rows(checkpoint: Path | None, folder: Path) -> Iterator[tuple[str, ...]]:
         options = {
             "backend": "openvino",
             "device": "cpu",
-            "threads": backends.available_cores(),
+            "threads": available_cores(),
             "probes": pack(**probe),
         }
         exact, fast = (backends.load("unet", model, precision=each, **options) for each in ("float32", "auto"))
-        yield from _compare(
-            f"Trained, {network.size}², {fast.placement.precision}", exact, fast, images.numpy(), z.numpy()
-        )
+        yield from _compare(f"Trained, {network.size}²", exact, fast, images.numpy(), z.numpy())

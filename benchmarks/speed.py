@@ -19,8 +19,9 @@ from benchmarks import baselines, full_size, sampling, solver
 from benchmarks.full_size import QUERY
 from benchmarks.timing import baseline, cli_megabytes, medians, seconds, shown, timer
 from inference import Engine
-from inference.backends import available_cores, open_vino
+from inference.backends import open_vino
 from inference.photos import as_pixels
+from inference.threads import available_cores
 from pipeline import paths
 
 Rows = Iterator[tuple[str, ...]]

@@ -12,7 +12,7 @@ from functools import cache, partial
 import torch
 
 from benchmarks import baselines, full_size
-from inference.backends import available_cores
+from inference.threads import available_cores
 from pipeline.environment import tune_allocator
 
 Timer = Callable[[], float]

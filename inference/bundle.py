@@ -60,6 +60,10 @@ def attribute_file(name: str) -> str:
     return f"attributes/{hashlib.sha256(name.encode()).hexdigest()[:16]}.npz"
 
 
+def readings_file(name: str) -> str:
+    return attribute_file(name).replace(".npz", "-anchors.npz")
+
+
 def pack(**groups: Any) -> bytes:
     """Arrays, and dataclasses of arrays, as an .npz. The same arrays give the same bytes."""
     arrays: dict[str, Any] = {}

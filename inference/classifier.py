@@ -12,6 +12,7 @@ from inference.lazy import cached_property
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+CHUNK = 1024  # rows whose hidden units fit a processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,15 @@ class Classifier:
 
     def __call__(self, latents: Floats) -> Floats:
         """[N, D] to [N, K]."""
-        return self._forward(latents, None)[0]
+        starts = range(0, max(len(latents), 1), CHUNK)
+        return np.concatenate(
+            [self._forward(np.asarray(latents[at : at + CHUNK], np.float32), None)[0] for at in starts]
+        )
+
+    def value(self, latents: Floats, classes: Mask | None) -> Floats:
+        """[N]: the score, without its gradient."""
+        outputs = self._forward(latents, None)[0]
+        return outputs[:, 0] if classes is None else _log_odds(outputs, classes, 1.0)[0]
 
     def score(self, latents: Floats, classes: Mask | None, variance: Floats | None = None) -> tuple[Floats, Floats]:
         """The value, or the log-odds of `classes` ([K] or [N, K]) against the rest: [N], and its gradient [N, D].
@@ -76,12 +85,12 @@ class Classifier:
         return np.square(self.hidden)
 
     def _forward(self, latents: Floats, variance: Floats | None) -> tuple[Floats, Floats]:
-        hidden, hidden_bias, readout = self.hidden, self.hidden_bias, self.readout
+        inputs, readout = latents @ self.hidden, self.readout
+        inputs += self.hidden_bias
         if variance is not None:
             bend = np.sqrt(1 + np.float32(np.pi / 8) * (variance @ self._hidden_squared))
-            hidden, hidden_bias, readout = hidden / bend, hidden_bias / bend, readout * bend[:, None]
-        inputs = latents @ hidden
-        inputs += hidden_bias
+            inputs /= bend
+            readout = readout * bend[:, None]
         grown = np.exp(np.clip(inputs, -30, 30))
         total = grown + 1
         outputs = latents @ self.weight + self.bias + np.maximum(np.log(total), inputs) @ readout

@@ -51,7 +51,7 @@ def moves(model: Model, u: Floats, targets: Sequence[Target], strength: float, d
     constraints = []
     for target in targets:
         bound = target.bound
-        score = model.classifiers[bound.attribute.name].score(u, bound.classes)[0]
+        score = model.classifiers[bound.attribute.name].value(u, bound.classes)
         low, high = bound.aims(depth)[target.interval].T
         lowest, highest = bound.aims(0.25)[target.interval].T
         if bound.classes is not None and len(target.shown):
@@ -72,7 +72,7 @@ def hold(model: Model, images: Readings, attribute: Attribute, witnesses: Readin
     name, classes = attribute.name, None
     if attribute.range is None:
         classes = images[name].argmax(1)[:, None] == np.arange(len(attribute.classes))
-    score = model.classifiers[name].score(images.latents, classes)[0]
+    score = model.classifiers[name].value(images.latents, classes)
     if witnesses is None and attribute.kind == "categorical":  # its value is the class, however sure
         return Constraint(name, classes, np.minimum(score, PLAIN_LEAD), np.full_like(score, np.inf))
     if witnesses is None:
@@ -105,7 +105,7 @@ def kept(model: Model, u: Floats, held: Sequence[Constraint]) -> Mask:
     """Which latents still have the scores that exact holds ask for."""
     passed = np.ones(len(u), bool)
     for constraint in held:
-        score = model.classifiers[constraint.name].score(u, constraint.classes)[0]
+        score = model.classifiers[constraint.name].value(u, constraint.classes)
         passed &= np.abs(score - np.clip(score, constraint.low, constraint.high)) < 0.01 * (
             model.attributes[constraint.name].deviation or 1
         )
@@ -172,15 +172,15 @@ def _descend(
     pushes: Doubles = np.zeros(low.shape)
     for iteration in range(searches + REFINEMENTS):
         end, path = flow.down(start + spread * move)
-        readings = [model.classifiers[c.name].score(end + offset, c.classes) for c in constraints]
-        scores = np.stack([score for score, _ in readings], 1)
-        if iteration < searches:
-            # A gradient averaged over the neighbourhood follows the attribute rather than the classifier's quirks.
-            readings = [model.classifiers[c.name].score(end + offset, c.classes, around) for c in constraints]
-        slopes = spread * flow.pull_back(np.stack([slope for _, slope in readings], 1), path)
+        end, readers = end + offset, [(model.classifiers[c.name], c.classes) for c in constraints]
+        # A gradient averaged over the neighbourhood follows the attribute rather than the classifier's quirks.
+        searching = iteration < searches
+        values, gradients = zip(*(c.score(end, k, around if searching else None) for c, k in readers), strict=True)
+        scores = np.stack([c.value(end, k) for c, k in readers] if searching else values, 1)
+        slopes = spread * flow.pull_back(np.stack(gradients, 1), path)
         gram = (slopes @ slopes.transpose(0, 2, 1)).astype(np.float64)
         gram += np.eye(len(constraints)) * (softness + 1e-5 * np.einsum("nkk->nk", gram) + 1e-12)[:, None]
-        undone = move * (iteration < searches)  # a search plans the whole move again; a refinement adds to it
+        undone = move * searching  # a search plans the whole move again; a refinement adds to it
         pushes = _pushes(gram, scores - np.einsum("nkd,nd->nk", slopes, undone), low, high, pushes)
         step = np.einsum("nk,nkd->nd", pushes, slopes) - undone
         move += step * np.minimum(rate, LONGEST_STEP / (np.linalg.norm(step, axis=1, keepdims=True) + 1e-12))

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from inference import backends, methods, photos, seeds, sources
+from inference import backends, methods, seeds, sources
 from inference.attribute import Attribute
 from inference.bundle import DENOISER, MAPPING, PROBE, Bundle, attribute_file
 from inference.classifier import Floats, Mask
+from inference.detail import with_detail
 from inference.errors import BundleError, InputError, UnsatisfiableError
 from inference.generator import Generator, moved_to, single
 from inference.goal import Readings
@@ -27,6 +28,7 @@ from inference.result import Result
 from inference.sampling import Model
 from inference.seeds import Seed
 from inference.syntax import as_text
+from inference.threads import available_cores, one_blas_thread
 
 QueryLike = str | Mapping[str, Any]
 Progress = Callable[[int, int], object] | None
@@ -52,9 +54,10 @@ class Engine:
     def __getstate__(self) -> tuple[Bundle, dict[str, Any]]:
         return self._bundle, self._options
 
+    @one_blas_thread()
     def __setstate__(self, state: tuple[Bundle, dict[str, Any]]) -> None:
         bundle, options = self._bundle, self._options = state
-        threads = backends.available_cores() if options["threads"] is None else options["threads"]
+        threads = available_cores() if options["threads"] is None else options["threads"]
         options = options | {"threads": seeds.whole_number("threads", threads, 1, 1024)}
         self.manifest = bundle.manifest
         self.attributes: Mapping[str, Attribute] = MappingProxyType({a.name: a for a in self.manifest.attributes})
@@ -87,6 +90,7 @@ class Engine:
             )
         return self._trained
 
+    @one_blas_thread()
     def compose(
         self,
         query: QueryLike = "",
@@ -115,6 +119,7 @@ class Engine:
             images[rows] = self._generator.decode(latents[rows], None if noise is None else noise[rows])
         return Result(images, latents, chosen, self.classify(latents), self.manifest.generator.id, noise=noise)
 
+    @one_blas_thread()
     def sample(
         self,
         query: QueryLike = "",
@@ -137,6 +142,7 @@ class Engine:
             latents[rows] = draw(chosen[rows])
         return latents
 
+    @one_blas_thread()
     def satisfies(self, latents: ArrayLike, query: QueryLike, *, guidance_scale: GuidanceScale = 1.0) -> Mask:
         """Which latents meet the query according to the classifiers, margins included."""
         readings = self._read(latents)
@@ -145,6 +151,7 @@ class Engine:
         except UnsatisfiableError:
             return np.zeros(len(readings.latents), bool)
 
+    @one_blas_thread()
     def edit(
         self,
         source: Result | Source | Iterable[Source],
@@ -202,7 +209,7 @@ class Engine:
             images[changed] = self._generator.decode(latents[changed], noise)
             if before.photos is not None and before.photo_latents is not None and len(changed):
                 plain = self._generator.decode(before.photo_latents[changed], noise)
-                images[changed] = photos.with_detail(images[changed], plain, before.photos[changed])
+                images[changed] = with_detail(images[changed], plain, before.photos[changed])
         asked = tuple(sorted(request.named.union(before.edited))) if strength else before.edited
         return replace(
             before, images=images, latents=latents, seeds=chosen, attributes=self.classify(latents), edited=asked
@@ -227,6 +234,7 @@ class Engine:
         steps = steps if steps is None else seeds.whole_number("num_inference_steps", steps, 1, 1 << 20)
         return self._generator.decode(latents, self._generator.noise(noise, len(latents)), steps)
 
+    @one_blas_thread()
     def classify(self, latents: ArrayLike) -> dict[str, NDArray[Any]]:
         """For each attribute, [N] probabilities (binary), class names (categorical) or values (continuous)."""
         if self._trained is None:

@@ -170,9 +170,11 @@ class DiffusionAutoencoder(Generator):
         return seeds.stochastic_codes(image_seeds, self._noise_shape)
 
     def find_noise(self, images: Pixels, latents: Floats) -> Floats:
+        """Inversion amplifies the U-Net's rounding, which in half precision would outweigh the solver's error."""
+
         def invert(rows: slice) -> Floats:
             pictures = photos.as_floats(images[rows])
-            return ddim.invert(self.graphs[DECODER], pictures, latents[rows], timesteps=self.info.timesteps)
+            return ddim.invert(self.graphs[DECODER].precise, pictures, latents[rows], timesteps=self.info.timesteps)
 
         return self._batched(DECODER, invert, np.empty((len(images), *self._noise_shape), np.float32))
 

@@ -15,6 +15,7 @@ from inference.query import All, Allowed, Query
 
 Classifiers = Mapping[str, Classifier]
 Scale = Callable[[str], float]  # an attribute's name to its guidance scale
+Stored = Callable[[str], Floats | None]  # an attribute's name to its outputs, if they are known already
 # A margin takes at most this share of an interval from each end, so that a narrow range stays reachable.
 LARGEST_CUT = 0.35
 # What we return clears its goal by this much more, so that it also passes a check that rounds differently.
@@ -91,17 +92,19 @@ def bounds(goal: Goal) -> Iterator[Bound]:
 
 
 class Readings:
-    """What the classifiers say of some latents [N, D], each computed when it is first needed."""
+    """What the classifiers say of some latents [N, D], each taken from `stored` or computed when first needed."""
 
-    def __init__(self, classifiers: Classifiers, latents: Floats) -> None:
-        self.classifiers, self.latents = classifiers, latents
+    def __init__(self, classifiers: Classifiers, latents: Floats, stored: Stored = lambda name: None) -> None:
+        self.classifiers, self.latents, self._stored = classifiers, latents, stored
         self._outputs: dict[str, Floats] = {}
 
     def __getitem__(self, name: str) -> Floats:
         if name not in self._outputs:
-            chunks = np.array_split(self.latents, len(self.latents) // 2048 + 1)
+            outputs = self._stored(name)
             # In column order, the largest of a few classes is many times quicker to find.
-            self._outputs[name] = np.asfortranarray(np.concatenate([self.classifiers[name](chunk) for chunk in chunks]))
+            self._outputs[name] = np.asfortranarray(
+                self.classifiers[name](self.latents) if outputs is None else outputs
+            )
         return self._outputs[name]
 
     def meet(self, goal: Goal, slack: float = 0.0) -> Mask:

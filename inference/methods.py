@@ -96,6 +96,9 @@ class Request:
 
     @cached_property
     def _stepped(self) -> Sampler:
+        """The one that draws. The linear method starts from the prior's own samples."""
+        if self.method == "lcg-linear":
+            return Sampler(self.model, Group(()), self.steps)
         return Sampler(self.model, self.goal, self.steps) if self.steps else self.sampler
 
     @cached_property
@@ -127,7 +130,7 @@ class Request:
             return self._stepped.draw(keys)
         if self.method == "lcg-diffusion":
             return self._diffusion(keys, self.alpha)
-        u = Sampler(self.model, Group(()), self.steps).draw(keys)
+        u = self._stepped.draw(keys)
         return paper.linear(self.model, u, self._targets(u, strict=False), self.alpha)
 
     def _diffusion(self, keys: Sequence[seeds.Key], alpha: Scale, u: Floats | None = None, pull: float = 0) -> Floats:

@@ -1,12 +1,10 @@
-"""What real images need that generated ones do not: a test that they fit the generator, and their detail back."""
+"""Pictures as the networks take them, and a test that a photo fits the generator."""
 
 import numpy as np
 
 from inference.classifier import Floats
 from inference.images import Pixels
 
-# An edit that changes a neighbourhood by this many grey levels has redrawn it, so its old detail no longer belongs.
-REDRAWN = 30.0
 # A reconstruction this close is good enough to edit, however much closer held-out ones are.
 SMALL_MISFIT = 0.25
 
@@ -52,10 +50,3 @@ def misfit_limits(held_out: Floats) -> tuple[float, float]:
     """The typical misfit, and the largest to accept: the worst held-out image's, unless that is itself a stray."""
     typical, high, worst = np.quantile(held_out, [0.5, 0.99, 1]).tolist()
     return typical, max(min(1.02 * worst, high + (high - typical) / 4), 1.5 * typical, SMALL_MISFIT)
-
-
-def with_detail(edited: Pixels, reconstructions: Pixels, photos: Pixels) -> Pixels:
-    """Add what the generator missed of each photo to its edit, except where the edit redrew the picture."""
-    change = np.square(edited - reconstructions.astype(np.float32)).mean(3, keepdims=True)
-    weight = np.exp(-_blurred(change, 1 / 48) / REDRAWN**2)
-    return np.asarray(np.clip(edited + weight * (photos - reconstructions.astype(np.float32)) + 0.5, 0, 255), np.uint8)

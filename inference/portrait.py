@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from inference.classifier import Floats
+from inference.detail import REDRAWN
 from inference.images import Pixels
-from inference.photos import REDRAWN
 from inference.placement import Placement, ramp
 
 # A neighbourhood that moves by less than this many grey levels is the generator's jitter and no part of the edit.

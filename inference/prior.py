@@ -46,4 +46,4 @@ class Space:
 class Prior:
     space: Space
     denoise: Denoiser  # D(x, σ): the mean of the clean u, given x = u + σ·noise
-    anchors: Floats  # [M, D] samples of u, drawn once from the prior itself
+    anchors: Floats  # [M, D] samples of u, drawn once from the prior itself; a bundle has them in float16

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from inference import seeds
 from inference.attribute import Attribute
 from inference.classifier import Floats, Mask
 from inference.errors import UnsatisfiableError
-from inference.goal import SLACK, Classifiers, Goal, Group, Readings, Scale, with_margins
+from inference.goal import SLACK, Classifiers, Goal, Group, Readings, Scale, Stored, with_margins
 from inference.guidance import tilted
 from inference.lazy import cached_property
 from inference.prior import Prior
@@ -41,15 +42,22 @@ class Model:
     attributes: Mapping[str, Attribute]
     classifiers: Classifiers
     linear: Classifiers
+    on_anchors: Stored = lambda name: None
 
     @cached_property
     def anchors(self) -> Readings:
-        return Readings(self.classifiers, self.prior.anchors)
+        return Readings(self.classifiers, self.prior.anchors, self.on_anchors)
 
     @cached_property
     def usual(self) -> Readings:
         """Enough anchors to tell how each attribute is distributed."""
-        return Readings(self.classifiers, self.prior.anchors[:4096])
+        return self.some_anchors(slice(4096))
+
+    def some_anchors(self, rows: slice | NDArray[np.int32]) -> Readings:
+        def stored(name: str) -> Floats | None:
+            return None if (outputs := self.on_anchors(name)) is None else outputs[rows]
+
+        return Readings(self.classifiers, self.prior.anchors[rows].astype(np.float32), stored)
 
     def accepts(self, goal: Goal, u: Floats, radius: Floats | float = 0.0) -> Mask:
         """The check. A latent further out than `radius` and every real one fails, whatever the classifiers say."""
@@ -82,10 +90,10 @@ class Sampler:
     @cached_property
     def witnesses(self) -> Readings:
         """Some samples that meet the goal, the same for every caller."""
-        found = self.model.prior.anchors[self.matches[:WITNESSES]]
-        if len(found) < TRIAL:
-            found = np.concatenate([found, trial(self.model, self.goal, self.draw)])
-        return Readings(self.model.classifiers, found)
+        found = self.model.some_anchors(self.matches[:WITNESSES])
+        if len(found.latents) >= TRIAL:
+            return found
+        return Readings(found.classifiers, np.concatenate([found.latents, trial(self.model, self.goal, self.draw)]))
 
     def _start(self) -> float:
         """The noise at which a latent holds little more information than it takes to name one of the matches.

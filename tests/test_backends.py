@@ -83,6 +83,13 @@ def test_auto_draws_at_the_fastest_precision_and_encodes_in_float32(large):
     assert (encoding.backend, encoding.precision) == ("openvino", "float32")
 
 
+def test_a_graph_has_a_float32_twin_unless_its_precision_was_named(large):
+    assert load("unet").precise.placement.precision == "float32"
+    assert error(load("unet").precise(*inputs("unet")), expected("unet")) < 1e-4
+    named = load("unet", precision=open_vino.BACKEND.precisions("cpu")[0])
+    assert named.precise is named
+
+
 def test_a_graph_without_a_probe_stays_in_float32_on_the_cpu():
     graph = backends.load("prior", exported("prior")[0], backend="openvino", device="cpu", precision=FASTEST, threads=1)
     assert graph(*inputs("prior"), np.ones((1, 1), np.float32)).shape == (5, 16)

@@ -1,6 +1,7 @@
 """Composing, and the engine's parts."""
 
 import multiprocessing
+import os
 import pickle
 import subprocess
 import sys
@@ -12,7 +13,10 @@ import pytest
 import toy
 from scipy.stats import norm
 
-from inference import InputError, QueryError, UnsatisfiableError
+from inference import Engine, InputError, QueryError, UnsatisfiableError
+from inference.bundle import Bundle
+from inference.classifier import Classifier
+from inference.model import with_readings
 from inference.sampling import Sampler
 
 QUERY = "smile & ~glasses & age > 45 & hair != black"
@@ -144,6 +148,32 @@ def test_inference_loads_nothing_of_the_pipeline(toy_bundle):
         "print(sorted({'torch', 'ray', 'dvc', 'mlflow', 'pipeline'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, toy_bundle], text=True).strip() == "[]"
+
+
+def test_blas_has_one_thread_within_calls_and_its_own_number_after_them(toy_bundle):
+    script = """
+import sys, concurrent.futures, inference, threadpoolctl
+engine, seen = inference.Engine(sys.argv[1]), set()
+counts = lambda: {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
+before = counts()
+with concurrent.futures.ThreadPoolExecutor(4) as pool:
+    list(pool.map(lambda seed: engine.compose(seed=seed, progress=lambda *_: seen.update(counts())), range(16)))
+    assert isinstance(pool.submit(engine.compose, "nothing").exception(), inference.QueryError)
+    assert seen <= {1} and counts() == before, (seen, before, counts())"""
+    subprocess.run(
+        [sys.executable, "-c", script, toy_bundle], env=os.environ | {"OPENBLAS_NUM_THREADS": "2"}, check=True
+    )
+
+
+def test_stored_readings_of_the_anchors_spare_the_work_and_change_nothing(engine, toy_bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr("inference.model.DIMENSIONS_AN_OUTPUT", 1)
+    with_readings(Bundle.read(toy_bundle)).write(tmp_path / "bundle")
+    stored, expected = Engine(tmp_path / "bundle"), engine.compose(QUERY, num_images=8, seed=0)
+    rows, read = [], Classifier.__call__
+    monkeypatch.setattr(Classifier, "__call__", lambda self, z: (rows.append(len(z)), read(self, z))[1])
+    assert np.array_equal(stored.compose(QUERY, num_images=8, seed=0).images, expected.images) and max(rows) < 1000
+    assert np.allclose(*(e.edit(expected, "glasses").latents for e in (stored, engine)), atol=1e-3)
+    assert np.allclose(*(e.sample(QUERY, seed=0, truncation=0.8) for e in (stored, engine)), atol=1e-3)
 
 
 def test_one_querys_preparation_does_not_block_another(engine, monkeypatch):

@@ -5,30 +5,18 @@ import os
 import sys
 import threading
 import weakref
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 
-from inference.backends.choice import Options, Placement, choose
+from inference.backends.choice import AUTO, Options, Placement, choose
 from inference.backends.job import Array, Job, Probe, Runner, Unavailable
 from inference.backends.onnx_runtime import Session
 from inference.classifier import Floats
 from inference.errors import LatentGuidanceError
+from inference.lazy import cached_property
 
-__all__ = ["Graph", "Placement", "available_cores", "load"]
-
-
-def available_cores() -> int:
-    """The cores that this process may use, within a container's CPU limit."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroups 2 and 1
-        try:
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return max(1, min(cores, quota // period))
-    return cores
+__all__ = ["Graph", "Placement", "load"]
 
 
 class Graph:
@@ -62,6 +50,13 @@ class Graph:
         """The most rows in one run. A call may have any number."""
         self._compiled()
         return self._rows
+
+    @cached_property
+    def precise(self) -> "Graph":
+        """The same graph in float32, unless the user chose its precision."""
+        if self._options.precision != AUTO or self.placement.precision == "float32":
+            return self
+        return Graph(self.name, self._model, self._probes, replace(self._options, precision="float32"), self._threads)
 
     def _compiled(self) -> tuple[Runner, Placement]:
         with self._lock:

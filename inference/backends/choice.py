@@ -89,7 +89,7 @@ def choose(job: Job, options: Options) -> tuple[Runner, Placement]:
     notes: list[str] = []
     if options.backend == AUTO and options.allow_plain and len(job.model) * job.probe.pixels < SMALL:
         options, notes = Options("onnxruntime", "cpu"), ["it is small, and ONNX Runtime starts soonest"]
-    if options.precision == AUTO and job.probe.encodes:
+    if options.precision == AUTO and job.encodes:
         options = Options(options.backend, options.device, "float32")
     for backend, device, precision in options.candidates(notes):
         if (backend, device) == (onnx_runtime.BACKEND, "cpu"):

@@ -47,11 +47,6 @@ class Probe:
             raise BundleError(f"The bundle's probe.npz is damaged: cannot read that of {name} ({error}).") from error
 
     @property
-    def encodes(self) -> bool:
-        """Whether the output is latents. They go on to the sampler, so `auto` keeps them in float32."""
-        return self.output.ndim == 2
-
-    @property
     def pixels(self) -> int:
         return max((math.prod(x.shape[2:]) for x in (*self.inputs, self.output) if x.ndim == 4), default=1)
 
@@ -73,6 +68,11 @@ class Job:
     model: bytes  # ONNX
     probe: Probe
     threads: int
+
+    @property
+    def encodes(self) -> bool:
+        """Whether it turns images alone into latents. They go on to the sampler, so `auto` keeps them in float32."""
+        return len(self.probe.inputs) == 1 and self.probe.output.ndim < 4
 
     @cached_property
     def checksum(self) -> str:

@@ -95,7 +95,7 @@ def prepare(job: Job) -> str:
         if installed() != RTX:
             raise
         gpu = None
-    precision = "float32" if job.probe.encodes else precisions(gpu)[0]
+    precision = "float32" if job.encodes else precisions(gpu)[0]
     plan(job, precision, gpu)
     return precision
 

@@ -4,6 +4,7 @@ import sys
 
 from inference import bundle
 from inference.attribute import Attribute
+from inference.model import with_readings
 from pipeline import paths, stage
 from pipeline.data.latents import Latents
 from pipeline.params import Params
@@ -16,7 +17,9 @@ def main(params: Params, log: stage.Tracker) -> None:
     files |= {name: paths.CLASSIFIERS / name for name in (bundle.attribute_file(a.name) for a in attributes)}
     generator = Latents.read(paths.LATENTS).generator
     manifest = bundle.Manifest(generator=generator, attributes=attributes, mlflow_run=log.run_id)
-    bundle.Bundle(manifest, {name: path.read_bytes() for name, path in files.items()}).write(paths.BUNDLE)
+    with_readings(bundle.Bundle(manifest, {name: path.read_bytes() for name, path in files.items()})).write(
+        paths.BUNDLE
+    )
     print(f"The bundle is ready: {paths.BUNDLE}", file=sys.stderr)
 
 
