@@ -1,5 +1,6 @@
 """Full-size networks with seeded random weights, and bundles of them. Each bundle is built once, and kept."""
 
+import runpy
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from inference import bundle
 from inference.attribute import Attribute
 from inference.classifier import Classifier
 from inference.images import Preprocessing
+from inference.model import with_readings
 from inference.prior import Space
 from pipeline import generators, paths
 from pipeline.graphs import export_all
@@ -40,8 +42,14 @@ def stylegan2(size: int) -> generators.StyleGAN:
     deviation = network.synthesis(torch.randn(1, DIM)).std()
     for layer in network.synthesis.to_image:  # a flat or a clipped picture would flatter the PSNR
         layer.weight.mul_(CONTRAST / deviation)
-    inverter = Inverter(3, DIM, widths_for(min(size, LARGEST_INPUT), 16, 256))
+    inverter = Inverter(3, DIM, widths_for(min(size, LARGEST_INPUT), 16, 256), network.synthesis.num_ws)
     return generators.StyleGAN(network, inverter.eval().requires_grad_(False))
+
+
+def checkpoint(size: int) -> bytes:
+    """The StyleGAN2 as NVIDIA's .pkl, written by the tests' code."""
+    files = runpy.run_path(str(Path(__file__).parents[1] / "tests/checkpoint_files.py"))
+    return files["pickled"]({"G_ema": files["nvidia"](stylegan2(size).network)})
 
 
 def diffusion_autoencoder() -> generators.Diffusion:
@@ -83,7 +91,6 @@ def built(name: str, make: Callable[[], generators.Generator]) -> Path:
     attributes = [_attribute(f"a{index}", random, defaults.classifiers.width) for index in range(ATTRIBUTES)]
     files |= {bundle.attribute_file(attribute.name): data for attribute, data in attributes}
     info = generator.describe(Preprocessing(generator.size, generator.channels))
-    bundle.Bundle(bundle.Manifest(generator=info, attributes=tuple(a for a, _ in attributes)), files).write(
-        FOLDER / name
-    )
+    manifest = bundle.Manifest(generator=info, attributes=tuple(a for a, _ in attributes))
+    with_readings(bundle.Bundle(manifest, files)).write(FOLDER / name)
     return FOLDER / name

@@ -45,7 +45,7 @@ class Lace:
         outputs = [torch.from_numpy(head(latents.samples.features)) for head in heads]
         self.units = [(x.mean(), x.std()) for x in outputs]
         targets = [x.softmax(1) if x.shape[1] > 1 else (x - x.mean()) / x.std() for x in outputs]
-        w = torch.tensor(latents.samples.latents[: len(outputs[0])])
+        w = torch.tensor(latents.samples.labelled)
         self.centre, self.spread, self.sizes = w.mean(0), w.std(0).mean(), [x.shape[1] for x in outputs]
         layers = [(nn.Linear(a, b), nn.LeakyReLU(0.2)) for a, b in pairwise([w.shape[1], 512, 384, 256, 128])]
         self.network = nn.Sequential(*(part for layer in layers for part in layer), nn.Linear(128, sum(self.sizes)))

@@ -52,7 +52,7 @@ def inversion(project: Path, count: int) -> None:
         codes = engine.encode(images, refine_steps=steps)
         each = (time.perf_counter() - started) / count
         print(f"encode, refine_steps={steps}: {psnr(images, engine.decode(codes)):.1f} dB, {each * 1000:.0f} ms each")
-    synthesis, spread = generator.network.synthesis.train(), generator.inverter.basis.square().sum(0).mean().sqrt()
+    synthesis, spread = generator.network.synthesis.train(), generator.inverter.spread
     mean = generator.inverter.origin
     for space, start in (("W", mean.expand(count, -1)), ("W+", mean.expand(count, synthesis.num_ws, -1))):
         tried = {rate: psnr(images, optimised(synthesis, images, start, rate * float(spread))) for rate in RATES}
@@ -60,16 +60,15 @@ def inversion(project: Path, count: int) -> None:
 
 
 def memory() -> None:
-    write = f"""import sys; sys.path[:0] = [{str(ROOT / "tests")!r}, {str(ROOT / "benchmarks")!r}]
-import checkpoint_files as files, full_size
-open("g.pkl", "wb").write(files.pickled({{"G_ema": files.nvidia(full_size.stylegan2(1024).network)}}))"""
+    # In a process of its own, since a child's peak memory starts from its parent's.
+    write = "from benchmarks.full_size import checkpoint; open('g.pkl', 'wb').write(checkpoint(1024))"
     draw = """from inference import Engine
 engine = Engine("bundle")
 result = engine.compose(num_images=64, seed=0)
 assert engine.decode(result.latents).shape == result.images.shape == (64, 1024, 1024, 3)"""
     convert = "from inference.cli import main; raise SystemExit(main(['convert', 'g.pkl', 'bundle']))"
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([sys.executable, "-c", write], cwd=folder, check=True)
+        subprocess.run([sys.executable, "-c", write], cwd=folder, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
         for name, code in (("convert", convert), ("compose 64, and decode them again", draw)):
             started, child = time.perf_counter(), subprocess.Popen([sys.executable, "-c", code], cwd=folder)
             _, status, usage = os.wait4(child.pid, 0)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import baselines, full_size, sampling, solver
+from benchmarks import baselines, full_size, sampling, solver, stages
 from benchmarks.full_size import QUERY
 from benchmarks.timing import baseline, cli_megabytes, medians, seconds, shown, timer
 from inference import Engine
@@ -72,10 +72,7 @@ def decoding() -> Rows:
 
     unseen = (" & ".join(f"a{k}" for k in terms) for terms in itertools.combinations(range(10, 40), 5))
     timers = timer(engine.decode, result.latents[:1]), timer(engine.sample, QUERY)
-    # Not in turns: after numpy's larger products its idle threads spin for a while, and would slow `decode`.
-    decode, sample, first = (
-        medians(each, repeats=5)[0] for each in (*timers, lambda: seconds(engine.sample, next(unseen)))
-    )
+    decode, sample, first = medians(*timers, lambda: seconds(engine.sample, next(unseen)), repeats=9)
     rate, peak = counter.get_total_flops() / len(result) / decode, _peak_flops()
     yield (
         "`decode` against the matrix-multiply peak",
@@ -159,7 +156,7 @@ def streaming() -> Rows:
 
 
 def starting() -> Rows:
-    """A new process, up to its exit. It is ready when it has drawn any latent; a first query also reads the anchors."""
+    """A new process, up to its exit."""
     yield "Bundle", "Empty cache, first `compose`", "Second start, first `decode`", "Second start, first `compose`"
     cases = {f"StyleGAN2, {size}²": (stylegan2(size), QUERY) for size in (64, 256, 1024)}
     for name, (bundle, query) in (
@@ -209,6 +206,7 @@ def _features(bundle: Path, folder: Path) -> Iterator[tuple[str, float]]:
 
 def main() -> None:
     parts: dict[str, Callable[[], Rows]] = {f.__name__: f for f in (decoding, diffusion, streaming, starting, features)}
+    parts["stages"] = stages.rows
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}, solver, sampling; default: all"

@@ -107,6 +107,10 @@ class StyleGAN(Generator):
         self.size, self.channels, self.latent_dim = network.size, network.channels, network.latent_dim
 
     def encode(self, images: Tensor) -> Tensor:
+        return self.codes(images).mean(1)
+
+    def codes(self, images: Tensor) -> Tensor:
+        """W+ codes [N, L, D]."""
         assert self.inverter
         return self.inverter(images)
 
@@ -118,17 +122,17 @@ class StyleGAN(Generator):
         def uphill(codes: Floats) -> Floats:
             return refiner(images, torch.from_numpy(codes).to(images.device)).cpu().numpy()
 
-        codes = descend(uphill, self._codes(latents).cpu().numpy(), steps, TOGETHER)
+        codes = descend(uphill, self._layered(latents).cpu().numpy(), steps, TOGETHER)
         return torch.from_numpy(codes[:, 0])
 
     def decode(self, latents: Tensor) -> Tensor:
         return self.network.synthesis(latents)
 
-    def _codes(self, latents: Tensor) -> Tensor:
+    def _layered(self, latents: Tensor) -> Tensor:
         return latents[:, None].expand(-1, self.network.synthesis.num_ws, -1)
 
     def graphs(self, latents: Tensor) -> Graphs:
-        codes = self._codes(latents)
+        codes = self._layered(latents)
         graphs: Graphs = {bundle.DECODER: Graph(self.network.synthesis, [codes])}
         if self.inverter:
             images = self.decode(latents).clamp(-1, 1)

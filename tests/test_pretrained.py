@@ -86,7 +86,7 @@ def test_photos_invert_to_w_plus_around_the_encoders_w(trained):
     engine, model, (_, high), _ = trained
     photos = pictures(model, 40, 1)
     plain, codes = engine.encode(photos, refine_steps=0), engine.encode(photos)
-    np.testing.assert_allclose(codes.mean(1), plain[:, 0], atol=1e-4)
+    np.testing.assert_allclose(codes.mean(1), plain.mean(1), atol=1e-4)
     assert error(photos, engine.decode(codes)) < error(photos, engine.decode(plain)) / 1.5
     assert error(photos, engine.decode(plain)) < error(photos, photos.mean(0)) / 3
     assert np.mean(tone(engine.edit(photos, f"tone > {high}", check=False).images) > high) > 0.85
@@ -122,7 +122,7 @@ def test_the_written_out_gradient_is_autograds():
 
 def test_optimisation_improves_the_datasets_latents(tmp_path):
     model = write_checkpoint(tmp_path / "g.pkl")
-    inverter, images = Inverter(3, 8, [8, 8]).requires_grad_(False), pictures(model, 8, 0)
+    inverter, images = Inverter(3, 8, [8, 8], 4).requires_grad_(False), pictures(model, 8, 0)
     inverter.span(model.mapping.sample(1000, torch.Generator().manual_seed(0)))
     generator = generators.StyleGAN(model, inverter)
     before, after = (error(images, decode(encode(images, generator, steps), generator)) for steps in (0, 40))

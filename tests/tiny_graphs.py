@@ -29,7 +29,7 @@ NETWORKS = {
     "unet": lambda: (_unet(), [torch.randn(5, 3, 8, 8), torch.tensor([999, 3, 0, 257, 500]), torch.randn(5, DIM)]),
     "semantic encoder": lambda: (_unet().encoder, [torch.randn(5, 3, 8, 8)]),
     "refiner": lambda: (
-        Refiner(Synthesis(DIM, [32, 32], 3), Inverter(3, DIM, [16, 16])),
+        Refiner(Synthesis(DIM, [32, 32], 3), Inverter(3, DIM, [16, 16], 4)),
         [torch.randn(5, 3, 8, 8), torch.randn(5, 4, DIM)],
     ),
     "prior": lambda: (Denoiser(DIM, 16, 1), [torch.randn(5, DIM)], [torch.ones(1, 1)]),

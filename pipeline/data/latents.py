@@ -15,10 +15,11 @@ MOST_HELD_OUT = 4096
 
 @dataclass(frozen=True)
 class Samples:
-    """Latents from a mapping network, and what an image model needs to label the first M without decoding them."""
+    """Latents from a mapping network, and what an image model needs to label some latents without decoding them."""
 
-    latents: Floats  # [S, D]
-    features: Floats  # [M, F]
+    latents: Floats  # [S, D], for the prior
+    labelled: Floats  # [M, D]: some around the encoded images, then the first of `latents`
+    features: Floats  # [M, F], of their pictures
     real_features: Floats  # [N, F], in the order of the image store
 
 

@@ -1,4 +1,4 @@
-"""What inverts a pretrained StyleGAN2: an encoder that finds a w, and the directions in which to refine it."""
+"""What inverts a pretrained StyleGAN2: an encoder that finds a W+ code, and the directions in which to refine it."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from pipeline.models.autoencoder import Encoder
 from pipeline.models.stylegan2 import StyledLayer, Synthesis, ToImage
 
 LARGEST_INPUT = 256
+DIFFERENCES = 192  # numbers from which the layers' differences are made
 # Pixels alone would lead a latent out of W, to where the classifiers know nothing and edits have no effect.
 LATENT_PENALTY = 0.01
 
@@ -22,17 +23,29 @@ def shrunk(images: Tensor) -> Tensor:
 
 
 class Inverter(nn.Module):
-    """Images [N, C, H, W] in −1…1 to latents [N, D]. It answers in standard deviations along W's principal axes."""
+    """Images [N, C, H, W] in −1…1 to W+ codes [N, L, D]: a w, and how each layer differs from it.
+
+    The w is found in standard deviations along W's principal axes.
+    """
 
     origin: Tensor
     basis: Tensor
 
-    def __init__(self, channels: int, latent_dim: int, widths: Sequence[int]) -> None:
+    def __init__(self, channels: int, latent_dim: int, widths: Sequence[int], layers: int) -> None:
         super().__init__()
-        self.config = {"channels": channels, "latent_dim": latent_dim, "widths": list(widths)}
-        self.network = Encoder(channels, widths, latent_dim)
+        self.config = {"channels": channels, "latent_dim": latent_dim, "widths": list(widths), "layers": layers}
+        self.network = Encoder(channels, widths, latent_dim + DIFFERENCES)
+        self.feature_count = 16 * widths[0]
+        self.apart = nn.Linear(DIFFERENCES, layers * latent_dim)
+        nn.init.zeros_(self.apart.weight)
+        nn.init.zeros_(self.apart.bias)
         self.register_buffer("origin", torch.zeros(latent_dim))
         self.register_buffer("basis", torch.eye(latent_dim))
+
+    @property
+    def spread(self) -> Tensor:
+        """The typical deviation of one coordinate of W."""
+        return self.basis.square().sum(0).mean().sqrt()
 
     def span(self, samples: Tensor) -> None:
         """Take W's mean and axes from samples [N, D] of the mapping network."""
@@ -51,9 +64,11 @@ class Inverter(nn.Module):
         return x
 
     def forward(self, images: Tensor) -> Tensor:
-        deviations = self.network[-1](self.features(images))
+        found = self.network[-1](self.features(images)).float()
         with torch.autocast(images.device.type, enabled=False):
-            return self.origin + deviations.float() @ self.basis
+            deviations, differences = found.split([len(self.origin), DIFFERENCES], 1)
+            apart = self.apart(differences).unflatten(1, (-1, len(self.origin))) * self.spread
+            return (self.origin + deviations @ self.basis)[:, None] + apart - apart.mean(1, keepdim=True)
 
 
 def _layer_gradients(layer: StyledLayer, x: Tensor, w: Tensor, output: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,8 +77,9 @@ def _layer_gradients(layer: StyledLayer, x: Tensor, w: Tensor, output: Tensor, g
     norm = styles.square() @ energy.T + 1e-8
     # The activation's corner is rounded off, or runtimes would disagree on the units that lie on it.
     grad = grad * (0.6 + 0.4 * (output * 1000).clamp(-1, 1))
-    offset = math.sqrt(2) * (layer.bias[:, None, None] + layer.noise * layer.noise_strength)
-    of_norm = (grad * (torch.minimum(output, 5 * output) - offset)).sum((2, 3)) / norm
+    # The bias comes off after the sum, or a runtime would fold it with the noise into a constant as large as `output`.
+    quiet = torch.minimum(output, 5 * output) - math.sqrt(2) * layer.noise_strength * layer.noise
+    of_norm = ((grad * quiet).sum((2, 3)) - math.sqrt(2) * layer.bias * grad.sum((2, 3))) / norm
     grad = grad * torch.sqrt(2 / norm)[:, :, None, None]
     if layer.up:
         grad = F.conv2d(grad, layer.fir, padding=2, groups=len(layer.fir))
@@ -118,5 +134,5 @@ class Refiner(nn.Module):
         slopes, basis = gradient(self.synthesis, images, codes), self.inverter.basis
         pull = 2 * LATENT_PENALTY / len(basis) * self.inverter.deviations(codes.mean(1))
         together = _unit(slopes.sum(1) @ basis.T + pull) @ basis
-        apart = _unit(slopes) * basis.square().sum(0).mean().sqrt()
+        apart = _unit(slopes) * self.inverter.spread
         return torch.cat([together[:, None], apart - apart.mean(1, keepdim=True)], 1)

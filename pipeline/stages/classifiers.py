@@ -41,7 +41,7 @@ def main(params: Params, log: stage.Tracker) -> None:
     common.update(f"{len(stored.train)} {params.seed} {params.classifiers}".encode())
     train: Callable[..., tuple[Attribute, Classifier, Classifier]] = train_classifier
     if stored.samples:
-        samples = replace(stored.samples, latents=stored.samples.latents[: len(stored.samples.features)])
+        samples = replace(stored.samples, latents=stored.samples.latents[:0])  # those are the prior's alone
         train = partial(train_on_samples, samples=samples)
         for array in vars(samples).values():
             common.update(array.tobytes())

@@ -1,8 +1,7 @@
 """Get the latents that the prior and the classifiers learn from, and measure how well held-out images come back."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from pipeline.data.store import ImageStore
 from pipeline.models import resnet
 from pipeline.params import Params
 from pipeline.training.encoding import decode, encode, in_tasks
-from pipeline.training.labelling import Backbone, principal_axes
+from pipeline.training.labelling import Backbone, nearby
 
 MEASURED = 512
 FOR_AXES = 4096
@@ -29,16 +28,20 @@ def sample(cluster: Cluster, generator: generators.StyleGAN, store: ImageStore, 
     counts = map(len, torch.arange(params.encode.samples).split(8192))
     latents = torch.cat([generator.network.mapping.sample(count, random) for count in counts]).numpy()
 
-    def features(of: Callable[[Any], Floats], parts: Iterable[Any], name: str) -> Floats:
-        return np.concatenate(list(cluster.map(of, parts, name=name)))
-
     source = params.generator.perceptual_network
     backbone = Backbone(generator, resnet.ResNet(resnet.load_weights(source)) if source else None)
-    first = features(backbone.of_images, store.train[: -(-FOR_AXES // len(store.train[0]))], "feature axes")
-    backbone = replace(backbone, axes=principal_axes(first, params.seed))
-    real = np.concatenate([features(backbone.of_images, side, "features") for side in (store.train, store.held_out)])
-    labelled = in_tasks(latents[: params.encode.labelled], generator)
-    return Samples(latents, features(backbone.of_latents, labelled, "decode samples"), real)
+    surveys = cluster.map(backbone.survey, store.train[: -(-FOR_AXES // len(store.train[0]))], name="feature axes")
+    first, differences = map(np.concatenate, zip(*surveys, strict=True))
+    backbone = backbone.fitted(first, differences, params.seed)
+    shards, total = chain(store.train, store.held_out), len(store.train) + len(store.held_out)
+    real = np.concatenate(list(cluster.map(backbone.of_images, shards, name="features", total=total)))
+
+    labelled = latents[: params.encode.labelled]
+    parts = in_tasks(labelled, generator)
+    tasks = nearby(store.train, latents[-(len(labelled) // 2) :], len(parts[0]), params.seed)
+    near, near_features = zip(*cluster.map(backbone.around, tasks, name="decode around images"), strict=True)
+    features = cluster.map(backbone.of_latents, parts, name="decode samples")
+    return Samples(latents, np.concatenate([*near, labelled]), np.concatenate([*near_features, *features]), real)
 
 
 def main(params: Params, log: stage.Tracker) -> None:

@@ -14,6 +14,10 @@ from pipeline.training.loop import optimise
 from pipeline.training.worker import Worker
 
 SAMPLE_WEIGHT, PERCEPTUAL_WEIGHT = 0.1, 0.2
+# Layers far apart resist an edit, which moves them all alike.
+APART_PENALTY = 0.01
+# Every so many images are rebuilt from the layers' mean alone, since that is all that the classifiers read.
+PLAIN_EVERY = 8
 
 
 def train_inverter(
@@ -25,29 +29,30 @@ def train_inverter(
     seed: int,
     stylegan: StyleGAN2,
 ) -> Inverter:
-    """Half of a batch is real images to rebuild, and half the generator's samples, whose latents are known.
+    """Half of `batch_size` is real images to rebuild. Some samples join them, whose latents are known.
 
     `held_out` is a few uint8 images whose PSNR is reported; `resnet` holds the perceptual network's weights.
     """
     torch.manual_seed(seed)
     random = torch.Generator().manual_seed(seed)
     widths = widths_for(min(stylegan.size, LARGEST_INPUT), params.width, params.max_width)
-    inverter = Inverter(stylegan.channels, stylegan.latent_dim, widths)
+    inverter = Inverter(stylegan.channels, stylegan.latent_dim, widths, stylegan.synthesis.num_ws)
     inverter.span(stylegan.mapping.sample(20_000, random))
     features = ResNet(resnet) if resnet else nn.Identity()
     nn.ModuleList([inverter, stylegan, features]).to(worker.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     synthesis = stylegan.synthesis.train()  # which only chooses the layout with the quicker backward pass
-    spread = inverter.basis.square().sum(0).mean()
     stream = Batches(shards, max(params.batch_size // 2, worker.world_size), random)
 
     def losses() -> dict[str, Tensor]:
         images, _ = next(stream)
         draws = worker.part(torch.rand(len(images), 10, generator=random) * 2 - 1)
         real = jitter(to_float(worker.part(images)), draws, params.jitter, mirror=params.mirror)
-        known = worker.part(stylegan.mapping.sample(len(images), random))
+        known = worker.part(stylegan.mapping.sample(max(3 * len(images) // 8, worker.world_size), random))
+        is_apart = worker.part(torch.arange(len(images)) % PLAIN_EVERY > 0)
         with worker.autocast():
-            latents, found = inverter(torch.cat([real, synthesis(known).clamp(-1, 1)])).chunk(2)
-            rebuilt = synthesis(latents)
+            codes, found = inverter(torch.cat([real, synthesis(known).clamp(-1, 1)])).split([len(real), len(known)])
+            latents = codes.mean(1, keepdim=True)
+            rebuilt = synthesis(torch.where(is_apart[:, None, None], codes, latents))
             terms = {}
             if resnet:
                 pairs = zip(features(shrunk(rebuilt))[1:], features(shrunk(real))[1:], strict=True)
@@ -55,7 +60,8 @@ def train_inverter(
                 terms["perceptual"] = PERCEPTUAL_WEIGHT * params.perceptual * torch.stack(distances).mean()
         return terms | {
             "pixel": F.mse_loss(rebuilt, real),
-            "samples": SAMPLE_WEIGHT * F.mse_loss(found, known) / spread,
+            "samples": SAMPLE_WEIGHT * F.mse_loss(found.mean(1), known) / inverter.spread**2,
+            "apart": APART_PENALTY * ((codes - latents) / inverter.spread).square().mean(),
             "latent": LATENT_PENALTY * inverter.deviations(latents).square().mean(),
         }
 
