@@ -68,7 +68,9 @@ result = engine.compose(num_images=64, seed=0)
 assert engine.decode(result.latents).shape == result.images.shape == (64, 1024, 1024, 3)"""
     convert = "from inference.cli import main; raise SystemExit(main(['convert', 'g.pkl', 'bundle']))"
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([sys.executable, "-c", write], cwd=folder, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
+        subprocess.run(
+            [sys.executable, "-c", write], cwd=folder, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True
+        )
         for name, code in (("convert", convert), ("compose 64, and decode them again", draw)):
             started, child = time.perf_counter(), subprocess.Popen([sys.executable, "-c", code], cwd=folder)
             _, status, usage = os.wait4(child.pid, 0)

@@ -17,7 +17,7 @@ from inference.bundle import DENOISER, MAPPING, PROBE, Bundle, attribute_file
 from inference.classifier import Floats, Mask
 from inference.detail import with_detail
 from inference.errors import BundleError, InputError, UnsatisfiableError
-from inference.generator import Generator, moved_to, single
+from inference.generator import Generator, faded, moved_to, single
 from inference.goal import Readings
 from inference.images import Pixels, Source
 from inference.methods import GuidanceScale, Request
@@ -206,10 +206,12 @@ class Engine:
             changed = rows.start + np.flatnonzero(moved)
             latents[changed] = moved_to(latents[changed], space.to_latents(edited[moved]))
             noise = None if before.noise is None else before.noise[changed]
-            images[changed] = self._generator.decode(latents[changed], noise)
-            if before.photos is not None and before.photo_latents is not None and len(changed):
-                plain = self._generator.decode(before.photo_latents[changed], noise)
-                images[changed] = with_detail(images[changed], plain, before.photos[changed])
+            if before.photos is None or before.photo_latents is None:
+                images[changed] = self._generator.decode(latents[changed], noise)
+                continue
+            latents[changed] = faded(latents[changed], before.photo_latents[changed], space.unit)
+            drawn, plain = (self._generator.decode(x[changed], noise) for x in (latents, before.photo_latents))
+            images[changed] = with_detail(drawn, plain, before.photos[changed])
         asked = tuple(sorted(request.named.union(before.edited))) if strength else before.edited
         return replace(
             before, images=images, latents=latents, seeds=chosen, attributes=self.classify(latents), edited=asked
@@ -218,7 +220,7 @@ class Engine:
     def encode(self, images: Source | Iterable[Source], *, refine_steps: int | None = None) -> Floats:
         """Latents [N, D] of images in any form, preprocessed as in training.
 
-        A StyleGAN2's are W+ [N, L, D]: the encoder's w, with its layers moved apart by `refine_steps` of optimisation.
+        A StyleGAN2's are W+ [N, L, D]: the encoder's, fitted closer by `refine_steps` of optimisation.
         """
         return self._generator.encode(self.manifest.generator.preprocessing.load_all(images), refine_steps)
 

@@ -19,6 +19,9 @@ from inference.classifier import Floats
 from inference.errors import BundleError, ImageError, InputError
 from inference.images import Pixels
 
+# The move, in deviations of the latents, that halves the differences between a photo's layers.
+HALF_FADED = 0.55
+
 
 def single(latents: Floats) -> Floats:
     """[N, D]: what the prior and the classifiers read. Of W+ codes [N, L, D], that is the mean of the layers."""
@@ -28,6 +31,15 @@ def single(latents: Floats) -> Floats:
 def moved_to(latents: Floats, targets: Floats) -> Floats:
     """The latents, changed so that `single` gives `targets`. Every layer of a W+ code makes the same move."""
     return targets if latents.ndim == 2 else latents + (targets - single(latents))[:, None]
+
+
+def faded(latents: Floats, photo_latents: Floats, unit: float) -> Floats:
+    """Edited latents of photos. How a W+ code's layers differ suits the old picture, so it fades as they leave it."""
+    if latents.ndim == 2:
+        return latents
+    now, start = single(latents)[:, None], single(photo_latents)[:, None]
+    distance = np.square(now - start).mean(2, keepdims=True) / (HALF_FADED * unit) ** 2
+    return np.asarray(now + (photo_latents - start) / (1 + distance))
 
 
 class Generator:

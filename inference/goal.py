@@ -10,6 +10,7 @@ import numpy as np
 
 from inference.attribute import Attribute
 from inference.classifier import Classifier, Floats, Mask
+from inference.interruption import stopping_point
 from inference.intervals import Intervals
 from inference.query import All, Allowed, Query
 
@@ -95,6 +96,7 @@ class Readings:
     """What the classifiers say of some latents [N, D], each taken from `stored` or computed when first needed."""
 
     def __init__(self, classifiers: Classifiers, latents: Floats, stored: Stored = lambda name: None) -> None:
+        stopping_point()
         self.classifiers, self.latents, self._stored = classifiers, latents, stored
         self._outputs: dict[str, Floats] = {}
 

@@ -8,6 +8,7 @@ from scipy.special import expit, log_expit
 
 from inference.branches import Target
 from inference.classifier import Doubles, Floats
+from inference.ddim import signal_shares
 from inference.goal import Bound, Classifiers, Goal, Scale
 from inference.guidance import log_not
 from inference.sampling import Model
@@ -19,7 +20,7 @@ EDGE = 0.25
 
 def ddim_levels(steps: int) -> list[float]:
     """The noise levels σ of `steps` evenly spaced times, out of 1,000 with linear betas, then 0."""
-    sigmas = np.sqrt(1 / np.cumprod(1 - np.linspace(1e-4, 0.02, 1000)) - 1)
+    sigmas = np.sqrt(1 / signal_shares() - 1)
     return [*sigmas[np.linspace(999, 0, steps).round().astype(int)].tolist(), 0.0]
 
 
@@ -94,7 +95,7 @@ def linear(
             direction = normal - (np.linalg.pinv(normals) @ normals @ normal[:, :, None])[:, :, 0]
         low, high = target.bound.aims()[target.interval].T
         # The gap is read from the better classifier, which the check also uses.
-        score = model.classifiers[name].score(u, classes)[0]
+        score = model.classifiers[name].value(u, classes)
         gap = (np.clip(score, low, high) - score) * target.wanted
         moved += (alpha(name) * gap / ((direction * normal).sum(1) + 1e-12))[:, None] * direction
     return moved

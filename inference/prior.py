@@ -21,11 +21,16 @@ class Space:
     residuals: Floats  # [G, D]: at each, the variance of a clean held-out u about its denoised estimate
     radius: Floats  # []: no real latent is further from the origin, in standard deviations
 
+    @property
+    def unit(self) -> float:
+        """The length of one unit of u among the latents."""
+        return float(np.linalg.norm(self.basis[0]))
+
     def to_latents(self, u: Floats) -> Floats:
         return self.origin + u @ self.basis
 
     def from_latents(self, latents: Floats) -> Floats:
-        return np.asarray((latents - self.origin) @ self.basis.T / np.square(self.basis[0]).sum())
+        return np.asarray((latents - self.origin) @ self.basis.T / self.unit**2)
 
     def distance(self, u: Floats) -> Floats:
         """From the origin, in standard deviations along each axis."""

@@ -13,6 +13,7 @@ from inference.attribute import Attribute
 from inference.errors import UnsatisfiableError
 from inference.intervals import EVERYTHING, Intervals
 
+LARGEST = 1e36  # a bound must fit float32, as the classifiers' outputs do
 _ANSWERS = {"no": 0, "false": 0, "n": 0, "0": 0, "yes": 1, "true": 1, "y": 1, "1": 1}
 
 
@@ -171,7 +172,7 @@ class _Binder:
         if number is None:
             problem = f"Expected a number, but found {term.values[index][:100]!r}."
             raise syntax.error_at(self.text, term.values_at[index], problem)
-        return number
+        return min(max(number, -LARGEST), LARGEST)
 
     def numbers(self, term: syntax.Term, attribute: Attribute) -> Intervals:
         if term.op[0] in "<>":

@@ -166,7 +166,7 @@ class Diffusion(Generator):
 
     def decode(self, latents: Tensor) -> Tensor:
         def eps(*arrays: Any) -> Any:
-            return self.network(*(torch.tensor(array, device=latents.device) for array in arrays)).cpu().numpy()
+            return self.network(*(torch.tensor(array, device=latents.device) for array in arrays)).float().cpu().numpy()
 
         noise = seeds.stochastic_codes([0] * len(latents), (self.channels, self.size, self.size))
         return torch.from_numpy(ddim.decode(eps, noise, latents.cpu().numpy(), timesteps=self.network.timesteps))

@@ -14,6 +14,7 @@ from inference.backends.job import Array, Job, Probe, Runner, Unavailable
 from inference.backends.onnx_runtime import Session
 from inference.classifier import Floats
 from inference.errors import LatentGuidanceError
+from inference.interruption import stopping_point
 from inference.lazy import cached_property
 
 __all__ = ["Graph", "Placement", "load"]
@@ -32,6 +33,7 @@ class Graph:
         return Graph, (self.name, self._model, self._probes, self._options, self._threads)
 
     def __call__(self, *inputs: Array) -> Floats:
+        stopping_point()
         runner, placement = self._compiled()
         count, size = len(inputs[0]), self._rows
         try:

@@ -53,6 +53,8 @@ def _fit_mlp(latents: Tensor, targets: Tensor, noise: float, params: ClassifierP
     dim, outputs = latents.shape[1], targets.shape[1]
     network = nn.ModuleList([nn.Linear(dim, outputs), nn.Linear(dim, params.width), nn.Linear(params.width, outputs)])
     direct, hidden, readout = network
+    if outputs > 2:  # a labeller's doubt among many classes blurs where each lies; calibration restores it
+        targets = F.normalize(targets.square(), p=1)
 
     def losses() -> dict[str, Tensor]:
         rows = torch.randint(len(latents), (256,))

@@ -11,7 +11,7 @@ from inference.classifier import Floats
 from inference.images import Pixels
 from pipeline.generators import Generator, StyleGAN
 from pipeline.models.autoencoder import to_bytes, to_float
-from pipeline.training.worker import device
+from pipeline.training.worker import Worker, device
 
 BATCH_PIXELS = {"cpu": 1 << 17, "cuda": 1 << 22}
 TASK_PIXELS = 1 << 22
@@ -38,7 +38,13 @@ def encode(images: Pixels, generator: Generator, refine_steps: int = 0) -> Float
 
 
 def decode(latents: Floats, generator: Generator) -> Pixels:
-    return batched(lambda batch: to_bytes(generator.decode(batch)), latents, generator)
+    """In half precision where the hardware has it, as the Engine will."""
+
+    def run(batch: Tensor) -> Tensor:
+        with Worker(device=batch.device).autocast():
+            return to_bytes(generator.decode(batch))
+
+    return batched(run, latents, generator)
 
 
 def in_tasks(latents: Floats, generator: Generator) -> list[Floats]:
