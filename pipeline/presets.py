@@ -43,20 +43,28 @@ PHOTOS = Preset(
 STYLEGAN_SMALL = Preset(
     "StyleGAN2, 32 px",
     size=32,
-    minutes=5,
-    params={"generator.steps": 2400, "generator.jitter": 0.03, "encode.labelled": 50_000, "prior.width": 256},
+    minutes=8,
+    params={
+        "generator.steps": 6000,
+        "generator.width": 24,
+        "generator.max_width": 96,
+        "generator.jitter": 0.04,
+        "encode.labelled": 50_000,
+        "prior.width": 256,
+        "classifiers.width": 256,
+    },
 )
 STYLEGAN = Preset(
     "StyleGAN2, 64 px",
     size=64,
-    minutes=10,
+    minutes=12,
     params={
-        "generator.steps": 1600,
+        "generator.steps": 2400,
         "generator.max_width": 128,
         "generator.jitter": 0.03,
         "generator.mirror": True,
         "generator.perceptual_network": "timm/resnet18.a1_in1k",
-        "encode.labelled": 30_000,
+        "encode.labelled": 24_000,
         "prior.steps": 1400,
         "prior.width": 256,
         "classifiers.steps": 800,

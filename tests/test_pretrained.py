@@ -10,6 +10,7 @@ from test_pipeline import repro
 
 from inference import Engine, InputError, QueryError
 from inference.cli import main
+from inference.generator import HALF_FADED, faded
 from inference.images import to_pil
 from inference.photos import as_pixels
 from pipeline import generators, params, project
@@ -86,10 +87,20 @@ def test_photos_invert_to_w_plus_around_the_encoders_w(trained):
     engine, model, (_, high), _ = trained
     photos = pictures(model, 40, 1)
     plain, codes = engine.encode(photos, refine_steps=0), engine.encode(photos)
+    assert plain.shape == (40, 4, 8) and plain.std(1).mean() > 1e-3
     np.testing.assert_allclose(codes.mean(1), plain.mean(1), atol=1e-4)
     assert error(photos, engine.decode(codes)) < error(photos, engine.decode(plain)) / 1.5
     assert error(photos, engine.decode(plain)) < error(photos, photos.mean(0)) / 3
     assert np.mean(tone(engine.edit(photos, f"tone > {high}", check=False).images) > high) > 0.85
+
+
+def test_a_photos_layers_close_up_as_edits_move_it_and_part_again_when_it_returns():
+    codes = np.random.default_rng(0).standard_normal((2, 4, 8))
+    np.testing.assert_allclose(faded(codes, codes, 2.0), codes)
+    far = faded(codes + 2 * HALF_FADED, codes, 2.0)
+    np.testing.assert_allclose(far.mean(1), codes.mean(1) + 2 * HALF_FADED)
+    np.testing.assert_allclose(far.std(1), codes.std(1) / 2)
+    np.testing.assert_allclose(faded(far - 2 * HALF_FADED, codes, 2.0), codes)
 
 
 def test_w_plus_codes_from_elsewhere_are_edited_by_moving_every_layer(trained, tmp_path):

@@ -24,7 +24,7 @@ from pipeline.models.autoencoder import to_float
 from pipeline.models.inverter import shrunk
 from pipeline.models.resnet import ResNet
 from pipeline.params import ClassifierParams
-from pipeline.training.classifier import train_classifier
+from pipeline.training.classifier import ERROR_MARGIN, train_classifier
 from pipeline.training.encoding import batched, decode
 from pipeline.training.targets import as_targets, target_score
 from pipeline.training.worker import Worker
@@ -117,7 +117,7 @@ def train_on_samples(
     # Even a head that has learnt nothing is easy to imitate, so only the real labels say how good an attribute is.
     changes: dict[str, object] = {"model": fitted.model, "margins": fitted.margins}
     if column.kind == "continuous":
-        changes["margins"] = (math.hypot(head.score, fitted.score),)
+        changes["margins"] = (ERROR_MARGIN * math.hypot(head.score, fitted.score),)
     if len(rows := train_count + np.flatnonzero(column.known[train_count:])):
         changes["score"] = target_score(torch.from_numpy(best(latents[rows].numpy())), as_targets(column)[rows])
     return head.model_copy(update=changes), best, linear
