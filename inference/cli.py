@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from inference import seeds
+from inference.backends.choice import CHOICES
 from inference.dataset import command as dataset
 from inference.engine import Engine
 from inference.errors import InputError, LatentGuidanceError
@@ -139,7 +140,7 @@ def _parser() -> argparse.ArgumentParser:
     def command(
         name: str, summary: str, run: Any, known: Sequence[str] = (), output: str = OUTPUT_HELP
     ) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        sub = commands.add_parser(name, help=summary)
         sub.set_defaults(run=run)
         sub.add_argument("bundle", metavar="BUNDLE", help="a folder, models:/NAME@champion or hf://OWNER/NAME")
         if known:
@@ -150,8 +151,8 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("--steps", type=int, dest="num_inference_steps", metavar="N", help="sampling steps")
             sub.add_argument("--no-check", action="store_false", dest="check", help="keep first tries, right or wrong")
         runtime = sub.add_argument_group("runtime")
-        for option in ("--backend", "--device", "--precision"):
-            runtime.add_argument(option, default="auto", help="default: auto")
+        for option, values in CHOICES.items():
+            runtime.add_argument(f"--{option}", default="auto", help=f"{', '.join(values)}; default: auto")
         runtime.add_argument("--threads", type=int, help="default: every available core")
         return sub
 
@@ -177,6 +178,8 @@ def _parser() -> argparse.ArgumentParser:
     server.add_options(command("serve", server.SUMMARY, partial(server.serve, _engine)))
     for plugin in entry_points(group="lcg.commands"):
         plugin.load()(commands)
+    for listed in commands._choices_actions:
+        commands.choices[listed.dest].description = f"{str(listed.help)[0].upper()}{str(listed.help)[1:]}."
     return parser
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from inference.errors import ImageError
+from inference.errors import ImageError, needs
 
 Pixels = NDArray[np.uint8]
 Source = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | NDArray[Any]
@@ -22,7 +22,6 @@ MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
 # Resampling and networks overshoot their range a little.
 FLOAT_SLACK = 0.05
-FACES_EXTRA = "the `faces` extra: run `pip install '.[faces]'` in latent-guidance's folder"
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -104,7 +103,7 @@ def _reason(error: Exception) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return _TOO_LARGE
     if isinstance(error, UnidentifiedImageError):
-        heic = "" if "HEIF" in _formats() else f" HEIC needs {FACES_EXTRA}."
+        heic = "" if "HEIF" in _formats() else f" HEIC needs {needs('faces')}."
         return f"it is damaged or in none of the formats {', '.join(_formats())}. Convert it to PNG or JPEG.{heic}"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror.lower()}."

@@ -23,3 +23,8 @@ class ImageError(LatentGuidanceError, ValueError):
 
 class InputError(LatentGuidanceError, ValueError):
     """An argument, a param or a data file is not usable."""
+
+
+def needs(extra: str) -> str:
+    """Completes "This needs …". By path, since a package of this name on an index would be someone else's."""
+    return f"the `{extra}` extra: run `pip install '.[{extra}]'` in latent-guidance's folder"

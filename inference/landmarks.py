@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from inference.decoding import FACES_EXTRA
-from inference.errors import InputError
+from inference.errors import InputError, needs
 from inference.placement import MIDDLE, Placement, Points, mirrored
 
 MODEL_VARIABLE = "LCG_FACE_LANDMARKS"
@@ -42,7 +41,7 @@ class Finder:
         try:
             import dlib
         except ImportError as error:
-            raise InputError(f"Aligning a face needs {FACES_EXTRA}.") from error
+            raise InputError(f"Aligning a face needs {needs('faces')}.") from error
         advice = (
             f"Install the Debian or Ubuntu package libdlib-data, or unpack {MODEL_NAME}.bz2 from "
             f"https://github.com/davisking/dlib-models and set {MODEL_VARIABLE} to the file."

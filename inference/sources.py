@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from pydantic import ValidationError
 
 from inference.bundle import MANIFEST, Bundle, Manifest
-from inference.errors import BundleError
+from inference.errors import BundleError, needs
 
 BundleSource = str | os.PathLike[str] | Bundle
 FORMS = "a folder such as 'outputs/bundle', 'models:/NAME@champion', 'models:/NAME/3' or 'hf://OWNER/NAME'"
@@ -101,7 +101,7 @@ def _complete(manifest: Path, fetch: Callable[[str], object]) -> Bundle:
 
 def _require(package: str, extra: str, uri: str) -> None:
     if not find_spec(package):
-        raise BundleError(f"Loading {uri} needs {package}: pip install 'latent-guidance[{extra}]'.")
+        raise BundleError(f"Loading {uri} needs {package}, from {needs(extra)}.")
 
 
 @contextmanager

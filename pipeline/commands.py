@@ -5,12 +5,12 @@ from importlib.util import find_spec
 from typing import Any
 
 from inference.dataset.command import here
-from inference.errors import InputError
+from inference.errors import InputError, needs
 
 
 def register(subparsers: Any) -> None:
     init = subparsers.add_parser("init", help="make a project that is ready for `dvc repro`")
-    init.add_argument("directory", metavar="DIR")
+    init.add_argument("directory", metavar="DIR", help="a folder that holds no project yet")
     init.add_argument("--images", metavar="FOLDER", help="default: the digits demo")
     init.add_argument("--labels", metavar="TABLE", help="default: one class a folder; with --latents, also .npy scores")
     init.add_argument("--checkpoint", metavar="FILE", help="a pretrained StyleGAN2 or Diffusion Autoencoder")
@@ -28,7 +28,7 @@ def register(subparsers: Any) -> None:
     convert.set_defaults(run=_convert)
 
     inspect = subparsers.add_parser("inspect", help="show what the pipeline would read, before any training")
-    inspect.add_argument("--images", metavar="FOLDER", required=True)
+    inspect.add_argument("--images", metavar="FOLDER", required=True, help="read with its subfolders")
     inspect.add_argument("--labels", metavar="TABLE", help="default: one class a folder")
     inspect.add_argument("--json", action="store_true", help="print JSON")
     inspect.set_defaults(run=_inspect)
@@ -42,7 +42,7 @@ def register(subparsers: Any) -> None:
 
 def _require_extra() -> None:
     if not all(map(find_spec, ["dvc", "pandas", "ray", "ruamel"])):
-        raise InputError("This command needs the pipeline's packages: pip install 'latent-guidance[pipeline]'.")
+        raise InputError(f"This command needs {needs('pipeline')}.")
 
 
 def _init(args: Namespace) -> None:

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import re
 import socket
 import threading
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import requests
 import uvicorn
+from manual import blocks
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
@@ -83,6 +83,5 @@ def close(found, wanted):
 
 def example(containing):
     """The one block of docs/serving.md that holds this text."""
-    blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/serving.md").read_text(encoding="utf-8"), re.DOTALL)
-    (block,) = (block for block in blocks if containing in block)
+    (block,) = (block for block in blocks("docs/serving.md") if containing in block)
     return block

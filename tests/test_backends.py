@@ -135,7 +135,7 @@ choice.SMALL, sys.modules["openvino"] = 0, None
 logging.basicConfig(stream=sys.stdout)
 print(graphs[0].placement.backend, graphs[0].placement.notes[-1])"""
     output = finish(start(script, load("synthesis", device="cpu")))
-    assert output.startswith("onnxruntime openvino on cpu") and "install latent-guidance[openvino]" in output
+    assert output.startswith("onnxruntime openvino on cpu") and "`openvino` extra" in output
 
 
 @pytest.mark.skipif("CUDAExecutionProvider" in onnxruntime.get_available_providers(), reason="CUDA could start here")

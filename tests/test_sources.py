@@ -128,5 +128,5 @@ def test_a_wrong_address_is_explained(hub, toy_bundle, source, message):
 @pytest.mark.parametrize(("source", "extra"), [("hf://me/faces", "hub"), ("models:/faces/1", "registry")])
 def test_a_missing_client_names_its_extra(monkeypatch, source, extra):
     monkeypatch.setattr(sources, "find_spec", lambda name: None)
-    with pytest.raises(BundleError, match=rf"latent-guidance\[{extra}\]"):
+    with pytest.raises(BundleError, match=f"`{extra}` extra"):
         Engine(source)

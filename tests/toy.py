@@ -101,9 +101,12 @@ def categorical(name, directions, classes):
     return _attribute(name, 4 * directions, **kind)
 
 
-def continuous(name, direction, hidden=None):
-    kind = {"kind": "continuous", "range": (0, 80), "deviation": 12, "tolerance": AGE_TOLERANCE, "metric": "rmse"}
-    return _attribute(name, 12 * direction, 40, hidden, margins=(AGE_MARGIN,), **kind)
+def continuous(name, direction, hidden=None, centre=40, deviation=12):
+    """By default, an age from 0 to 80."""
+    unit = deviation / 12
+    kind = {"kind": "continuous", "range": (centre - 40 * unit, centre + 40 * unit), "deviation": deviation}
+    kind |= {"tolerance": AGE_TOLERANCE * unit, "margins": (AGE_MARGIN * unit,), "metric": "rmse"}
+    return _attribute(name, deviation * direction, centre, hidden, **kind)
 
 
 def faces():
@@ -124,10 +127,10 @@ def crowd():
     return [binary(f"a{k}", (AXES[k] + AXES[-1]) / np.sqrt(2)) for k in range(40)]
 
 
-def write(folder, attributes, generator="toy"):
+def write(folder, attributes, generator="toy", largest_misfit=0.3):
     preprocessing = Preprocessing(SIZE, 3)
     info = bundle.GeneratorInfo(
-        id=generator, latent_dim=DIM, preprocessing=preprocessing, typical_misfit=0.01, largest_misfit=0.3
+        id=generator, latent_dim=DIM, preprocessing=preprocessing, typical_misfit=0.01, largest_misfit=largest_misfit
     )
     files = _graphs() | {bundle.PRIOR: _prior()} | {bundle.attribute_file(a.name): data for a, data in attributes}
     bundle.Bundle(bundle.Manifest(generator=info, attributes=tuple(a for a, _ in attributes)), files).write(folder)

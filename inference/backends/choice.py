@@ -12,6 +12,7 @@ from inference.errors import InputError
 AUTO = "auto"
 BACKENDS = (tensor_rt.BACKEND, open_vino.BACKEND, onnx_runtime.BACKEND)
 PRECISIONS = ("float32", "bfloat16", "float16")
+CHOICES = {"backend": [b.name for b in BACKENDS], "device": onnx_runtime.BACKEND.devices, "precision": PRECISIONS}
 # The PSNR that the probe must reach.
 DECIBELS = {"float32": 60.0, "bfloat16": 40.0, "float16": 40.0}
 # A graph is small below this many bytes of ONNX times pixels: 2 MB at 32². Starting another backend would then take
@@ -40,12 +41,8 @@ class Options:
 
     def __post_init__(self) -> None:
         numbered = isinstance(self.device, str) and re.fullmatch(r"(?!cpu)(\w+):[0-9]{1,3}", self.device)
-        for option, value, known in (
-            ("backend", self.backend, [backend.name for backend in BACKENDS]),
-            ("device", numbered[1] if numbered else self.device, onnx_runtime.BACKEND.devices),
-            ("precision", self.precision, PRECISIONS),
-        ):
-            if value not in (AUTO, *known):
+        for option, value in (vars(self) | ({"device": numbered[1]} if numbered else {})).items():
+            if value not in (AUTO, *(known := CHOICES[option])):
                 raise InputError(f"There is no {option} {value!r:.60}. Use one of {', '.join((AUTO, *known))}.")
 
     @property

@@ -12,6 +12,7 @@ import numpy as np
 from inference.backends import cache
 from inference.backends.job import Absent, Array, Backend, Job
 from inference.classifier import Floats
+from inference.errors import needs
 
 TYPES = {"bfloat16": "bf16", "float32": "f32"}
 
@@ -23,7 +24,7 @@ def runtime() -> tuple[Any, Any]:
     try:
         import openvino
     except ImportError as error:
-        raise Absent(f"{error}; install latent-guidance[openvino]") from error
+        raise Absent(f"{error}; it needs {needs('openvino')}") from error
     finally:
         if hidden:
             sys.modules.pop("openvino_telemetry", None)

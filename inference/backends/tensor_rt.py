@@ -12,6 +12,7 @@ import numpy as np
 from inference.backends import cache, cuda, half
 from inference.backends.job import Absent, Array, Backend, Job, Unavailable, ordinal
 from inference.classifier import Floats
+from inference.errors import needs
 
 T = TypeVar("T")
 RTX = "tensorrt_rtx"
@@ -32,7 +33,7 @@ def runtime() -> tuple[Any, Any]:
     try:
         trt = import_module(installed() or "tensorrt")
     except (ImportError, OSError) as error:
-        raise Absent(f"{error}; install latent-guidance[tensorrt] or latent-guidance[tensorrt-rtx]") from error
+        raise Absent(f"{error}; it needs `tensorrt-rtx`, or {needs('tensorrt')}") from error
     return trt, trt.Logger(trt.Logger.ERROR)
 
 
@@ -45,7 +46,7 @@ def _require(result: T | None, action: str) -> T:
 
 def precisions(gpu: cuda.Gpu | None) -> tuple[str, ...]:
     if runtime()[0].__name__ == RTX and gpu and gpu.capability < AMPERE:  # there it has no float32 matrix product
-        raise Absent(f"TensorRT for RTX cannot run these graphs on a {gpu.name}; install latent-guidance[tensorrt]")
+        raise Absent(f"TensorRT for RTX cannot run these graphs on a {gpu.name}; it needs {needs('tensorrt')}")
     if not half.available():
         return ("float32",)
     return ("bfloat16", "float16", "float32") if gpu is None or gpu.capability >= AMPERE else ("float16", "float32")

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 
 from inference.engine import Engine
-from inference.errors import InputError
+from inference.errors import InputError, needs
 from inference.seeds import whole_number
 from inference.server.limits import Limits
 
@@ -41,8 +41,7 @@ def serve(make_engine: Callable[[argparse.Namespace], Engine], args: argparse.Na
 
         from inference.server.app import create_app
     except ModuleNotFoundError as error:
-        advice = "Run `pip install '.[serve]'` in latent-guidance's folder."
-        raise InputError(f"Serving needs the `serve` extra ({error}). {advice}") from error
+        raise InputError(f"{error}. Serving needs {needs('serve')}.") from error
 
     limits = Limits(
         images=args.max_images,

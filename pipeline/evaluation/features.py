@@ -11,7 +11,7 @@ from torch import Tensor
 
 from inference import backends
 from inference.classifier import Floats
-from inference.errors import InputError
+from inference.errors import InputError, needs
 from inference.images import Pixels
 from pipeline.models.autoencoder import to_float
 from pipeline.training.worker import device
@@ -43,7 +43,7 @@ def _dinov2() -> Features:
 
         model = Dinov2Model.from_pretrained(DINOV2, use_safetensors=True).eval()
     except (ImportError, OSError) as error:
-        advice = "It needs pip install 'latent-guidance[dinov2]', and a connection to Hugging Face the first time."
+        advice = f"It needs a connection to Hugging Face the first time, and {needs('dinov2')}."
         raise InputError(f"Cannot load {DINOV2}: {error}. {advice}") from error
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
 
