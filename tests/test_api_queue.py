@@ -1,0 +1,122 @@
+import http.client
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import pytest
+from serving import PATIENCE, close, pixels, running, wait_until
+
+from inference import Engine
+from inference.server import Limits, create_app
+
+
+class Gated(Engine):
+    """Composes only once it is opened, and notes what it was asked and how that ended."""
+
+    def __init__(self, source):
+        super().__init__(source)
+        self.opened, self.calls, self.errors = threading.Event(), [], []
+
+    def compose(self, query, **options):
+        self.calls.append((query, options["seed"]))
+        assert self.opened.wait(PATIENCE)
+        try:
+            return super().compose(query, **options)
+        except Exception as error:
+            self.errors.append(error)
+            raise
+
+
+@pytest.fixture
+def gated(toy_bundle):
+    return Gated(toy_bundle)
+
+
+@contextmanager
+def busy(gated, **limits):
+    """A server whose engine is stuck on a first request, with a pool of clients."""
+    app = create_app(gated, limits=Limits(**limits), playground=False)
+    with running(app) as client, ThreadPoolExecutor(40) as pool:
+        first = pool.submit(client.post, "compose", seed=1000)
+        wait_until(lambda: gated.calls)
+        try:
+            yield client, pool, first
+        finally:
+            gated.opened.set()
+
+
+def begun(client, body, length=None):
+    """A connection that has sent this much of a request."""
+    connection = http.client.HTTPConnection(client.url.removeprefix("http://"), timeout=PATIENCE)
+    headers = {"Content-Type": "application/json", "Content-Length": str(length or len(body))}
+    connection.request("POST", "/v1/compose", body, headers)
+    return closing(connection)
+
+
+def test_waiting_requests_run_together_and_each_seed_gives_its_own_image(gated, engine):
+    kinds = [{"query": "smile"}, {"query": "smile", "guidance_scale": 3}, {"query": "age > 50", "num_images": 2}]
+    bodies = [kinds[seed % 3] | {"seed": seed} for seed in range(30)]
+    with busy(gated) as (client, pool, _):
+        answers = [pool.submit(client.ok, "compose", **body) for body in bodies]
+        bad = [pool.submit(client.post, "compose", query="smile & frown") for _ in range(2)]
+        client.wait_for_queue(33)
+        gated.opened.set()
+        for body, answer in zip(bodies, answers, strict=True):
+            wanted = engine.compose(**body)
+            assert close(pixels(answer.result()), wanted.images) and answer.result()["seeds"] == wanted.seeds
+        assert [each.result().json()["error"] for each in bad] == ["UnsatisfiableError"] * 2
+    assert len(gated.calls) < 10
+
+
+def test_a_full_queue_refuses_while_health_answers_and_then_recovers(gated):
+    with busy(gated, queue=3) as (client, pool, first):
+        waiting = [first, *(pool.submit(client.post, "compose") for _ in range(2))]
+        client.wait_for_queue(3)
+        for refused in (client.post("compose"), client.post("edit")):
+            assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
+        gated.opened.set()
+        assert [each.result().status_code for each in waiting] == [200] * 3
+        assert client.post("compose").ok and client.get("/health").json()["queued"] == 0
+
+
+def test_the_queue_holds_only_so_many_bytes(gated):
+    with busy(gated, queue_bytes=1000) as (client, _, first):
+        assert client.post("compose", query=" " * 2000).status_code == 429
+        gated.opened.set()
+        assert first.result().ok and client.post("compose", query=" " * 2000).ok  # alone, it always has room
+
+
+def test_what_waits_too_long_is_refused_but_not_what_has_begun(gated):
+    with busy(gated, wait_seconds=1) as (client, _, first), begun(client, b"{", 100) as stalled:
+        assert client.post("compose").status_code == 503 and stalled.getresponse().status == 408
+        gated.opened.set()
+        assert first.result().ok and len(gated.calls) == 1
+
+
+def test_a_client_that_leaves_frees_its_place_and_costs_no_work(gated):
+    with busy(gated) as (client, _, _):
+        with begun(client, b'{"query": "smile"}'), begun(client, b"{", 100):
+            client.wait_for_queue(3)
+        client.wait_for_queue(1)
+        gated.opened.set()
+        client.ok("compose", query="glasses")
+    assert [query for query, _ in gated.calls] == ["", "glasses"]
+
+
+def test_work_stops_when_its_client_leaves(gated):
+    with running(create_app(gated, playground=False)) as client:
+        with begun(client, b'{"query": "smile", "seed": 0}'):
+            wait_until(lambda: gated.calls)
+        client.wait_for_queue(0)
+        gated.opened.set()
+        assert close(pixels(client.ok("compose", query="smile", seed=0)), gated.compose("smile", seed=0).images)
+    assert len(gated.errors) == 1
+
+
+def test_work_stops_at_the_time_limit(engine):
+    query = " & ".join(f"(age > {k % 50} | curl < {k % 70} | smile)" for k in range(110))  # minutes, if let run
+    with running(create_app(engine, limits=Limits(run_seconds=1), playground=False)) as client:
+        state = client.ok("compose", query="~smile & age < 20 & curl > 75", seed=0, include_states=True)["states"][0]
+        stopped = client.post("edit", state=state, query=query, method="lcg-diffusion", keep=["age", "curl", "smile"])
+        assert stopped.status_code == 422 and "limit of 1 s" in stopped.text
+        assert client.post("compose").ok
