@@ -17,12 +17,9 @@ from inference.errors import BundleError, needs
 
 BundleSource = str | os.PathLike[str] | Bundle
 FORMS = "a folder such as 'outputs/bundle', 'models:/NAME@champion', 'models:/NAME/3' or 'hf://OWNER/NAME'"
-# By default MLflow takes many minutes to give up on a server, and draws a progress bar for each file.
-MLFLOW_SETTINGS = {
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
-}
+# By default MLflow takes many minutes to give up on a server. Transfers keep that patience, which large files need.
+FIRST_CONTACT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
+NO_PROGRESS_BARS = {"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
 
 
 def read(source: BundleSource) -> Bundle:
@@ -39,9 +36,9 @@ def read(source: BundleSource) -> Bundle:
 
 
 @contextmanager
-def mlflow_settings() -> Iterator[None]:
+def mlflow_settings(settings: dict[str, str]) -> Iterator[None]:
     """For this block alone, and where the user has set none: the rest of their program may use MLflow too."""
-    added = {name: value for name, value in MLFLOW_SETTINGS.items() if name not in os.environ}
+    added = {name: value for name, value in settings.items() if name not in os.environ}
     os.environ.update(added)
     try:
         yield
@@ -62,10 +59,10 @@ def _from_registry(uri: str) -> Bundle:
     store = mlflow.get_registry_uri()
     if store.startswith("sqlite:///") and not (file := Path(unquote(store[10:].partition("?")[0]))).is_file():
         raise BundleError(f"Cannot load {uri}: there is no {file}. {advice}")  # MLflow would create an empty one
-    with mlflow_settings(), tempfile.TemporaryDirectory(prefix="lcg-") as folder:
+    with mlflow_settings(NO_PROGRESS_BARS), tempfile.TemporaryDirectory(prefix="lcg-") as folder:
         if "@" in uri:
             advice += " A model has a champion only once a version has passed the thresholds."
-        with _explained(uri, advice):
+        with mlflow_settings(FIRST_CONTACT), _explained(uri, advice):
             files = ModelsArtifactRepository(uri)  # fixes the version, so that an alias can move meanwhile
         with _explained(uri, "The version should hold a bundle's files, as the `register` stage writes them."):
             fetch = partial(files.download_artifacts, dst_path=folder)

@@ -200,6 +200,11 @@ def test_inspect_and_init_read_the_bundles_own_attributes_back(lcg, tmp_path):
     assert found["age"]["mean"] == pytest.approx(np.mean([float(row["age"]) for row in rows("out")]))
     assert "Set aside 'seed', 'requested_fold'" in said.err
 
+    heading, first, rest = Path("out/labels.csv").read_text().split("\n", 2)
+    Path("out/labels.csv").write_text("\n".join([heading.upper(), first.rpartition(",")[0] + ",NA", rest]))
+    edited = json.loads(lcg("--images out --labels out/labels.csv --json", command="inspect", bundle=None).out)
+    assert edited["attributes"] == found | {"age": edited["attributes"]["age"] | {"labelled": 95}}
+
     wanted = "-S labels.columns=[requested_large_size,requested_age]"
     said = lcg(f"project --images out --labels out/labels.csv {wanted}", command="init", bundle=None)
     assert "50.0% yes" in said.out and said.out.count("' 32") == 3

@@ -66,7 +66,7 @@ def filling(folder: Path, record: Record) -> Iterator[tuple[BinaryIO, int]]:
             table.truncate(length)
             table.seek(length)
             if not done:
-                attributes = [name for name, kind in record.columns.items() if kind]
+                attributes = [name for name, stated in record.columns.items() if stated]
                 table.write(table_start(attributes, requested_headings(record.settings)))
             yield table, done
             _sync(table)

@@ -10,7 +10,7 @@ import numpy as np
 
 from inference.attribute import Attribute
 from inference.classifier import Floats, Mask
-from inference.dataset.record import Combination, Record, Sampling, Settings
+from inference.dataset.record import Combination, Record, Sampling, Settings, Stated
 from inference.engine import Engine
 from inference.errors import InputError, QueryError, UnsatisfiableError
 from inference.query import bind, fold, nearest
@@ -100,7 +100,7 @@ def plan(engine: Engine, settings: Settings) -> Record:
         )
         for cell, query, why in zip(cells, queries, refusals, strict=True)
     )
-    kinds = {name: attribute.kind for name, attribute in engine.attributes.items()}
+    kinds = {name: Stated(kind=a.kind, classes=a.classes) for name, a in engine.attributes.items()}
     picture = engine.manifest.generator.preprocessing
     return Record(
         settings=settings,

@@ -47,12 +47,17 @@ class Combination(_Frozen):
     unreachable: str | None = None  # why
 
 
+class Stated(_Frozen):
+    kind: Literal["binary", "categorical", "continuous"]
+    classes: tuple[str, ...]
+
+
 class Record(_Frozen):
     format: Literal["lcg dataset 1"] = "lcg dataset 1"
     settings: Settings
     mlflow_run: str | None
-    # By heading. Those without a kind say how an image was made, and are no attributes of it.
-    columns: dict[str, Literal["binary", "categorical", "continuous"] | None]
+    # By heading. Those with None say how an image was made, and are no attributes of it.
+    columns: dict[str, Stated | None]
     part_size: PositiveInt
     combinations: tuple[Combination, ...]
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from inference.dataset.record import Record
+from inference.dataset.record import Record, Stated
 from inference.errors import InputError
 from pipeline.data.cells import Cells, Floats, fold, numbers
 from pipeline.data.kinds import NotAnAttributeError, as_kind, as_yes_or_no, check_heading, infer_kind, learnable
@@ -59,7 +59,7 @@ def read_attributes(
             params = params.model_copy(update={"missing": []})
         else:
             raise InputError("this is a folder, but not the image folder. Give a label table, or none.")
-        stated = _stated_kinds(source)
+        stated = _stated(source)
         columns = table_columns(table, file_column, images, len(names), params, notes, source.is_dir(), stated)
         if not columns and not source.is_dir():
             raise InputError("no column is usable as an attribute. labels.kinds takes one that was set aside.")
@@ -68,11 +68,11 @@ def read_attributes(
     return columns
 
 
-def _stated_kinds(source: Path) -> Mapping[str, Kind | None]:
+def _stated(source: Path) -> Mapping[str, Stated | None]:
     """By heading, what `lcg dataset` says of the columns of a table that it wrote."""
     with suppress(InputError, OSError):  # other programs write a dataset.json too
         if source.name == "labels.csv" and (record := Record.read(source.parent)):
-            return record.columns
+            return {fold(heading): column for heading, column in record.columns.items()}
     return {}
 
 
@@ -129,14 +129,14 @@ def table_columns(
     params: LabelParams,
     notes: Notes,
     classes: bool,
-    stated: Mapping[str, Kind | None] | None = None,
+    stated: Mapping[str, Stated | None] | None = None,
 ) -> list[Column]:
     """The table's attributes, sorted by name. With `classes`, they are categorical unless params say otherwise.
 
     Columns with a `stated` kind need no guessing, and those stated to have none are used only on request.
     """
     headings = [attribute_name(heading) for heading in table.headings]
-    known = {i: stated[heading] for i, heading in enumerate(table.headings) if stated and heading in stated}
+    known = {i: stated[key] for i, key in enumerate(map(fold, table.headings)) if stated and key in stated}
     names = list(headings)
     for old, new in params.rename.items():
         if not attribute_name(new):
@@ -149,7 +149,7 @@ def table_columns(
     ignored = {_locate(name, "ignore", headings, names) for name in params.ignore}
     asked = {*chosen, *kinds, *yes, *no}
     used = sorted((chosen or set(range(len(names))) - {file_column}) - ignored)
-    if aside := [i for i, kind in known.items() if not kind and i not in asked]:
+    if aside := [i for i, told in known.items() if not told and i not in asked]:
         if shown := [names[i] for i in aside if i in used]:
             notes.append(f"Set aside {name_values(shown)}: they say how each image was generated.")
         used, names = [i for i in used if i not in aside], ["" if i in aside else n for i, n in enumerate(names)]
@@ -168,7 +168,9 @@ def table_columns(
                 check_heading(names[i])
             if i in known:  # its writer puts an apostrophe before text that a spreadsheet would run
                 texts = texts.str.replace(r"^'(\s*[=+@-])", r"\1", regex=True)
-            cells = Cells.of(names[i], texts, [] if i in known else params.missing, notes)
+            told = known.get(i)
+            missing = set(map(fold, params.missing)) - set(map(fold, told.classes if told else ()))
+            cells = Cells.of(names[i], texts, missing, notes)
             if cells.texts.empty:
                 raise NotAnAttributeError("it has no value for any image")
             values = numbers(cells, params.decimal, semicolons=table.separator == ";")
@@ -179,7 +181,9 @@ def table_columns(
                 kind, found = "binary", tuple[str, ...]()
                 values = as_yes_or_no(cells, values, yes.get(i, []), no.get(i, []), notes)
             else:
-                kind = kinds.get(i) or known.get(i) or ("categorical" if classes else infer_kind(cells, values, notes))
+                kind = kinds.get(i) or (
+                    told.kind if told else "categorical" if classes else infer_kind(cells, values, notes)
+                )
                 values, found = as_kind(cells, values, kind)
             column = Column(names[i], kind, _by_image(cells, values, images[matched], count, notes), found)
             columns.append(learnable(column, params.min_examples, notes))

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from inference.errors import InputError, LatentGuidanceError
-from inference.sources import mlflow_settings
+from inference.sources import FIRST_CONTACT, NO_PROGRESS_BARS, mlflow_settings
 from pipeline import paths, stage
 from pipeline.params import Params, load
 from pipeline.registry import thresholds
@@ -28,8 +28,9 @@ def main(params: Params) -> None:
     measured = thresholds.figures(json.loads(paths.METRICS.read_bytes()))
     checks = thresholds.checks(params.registry, measured)
     try:
-        with mlflow_settings():
+        with mlflow_settings(FIRST_CONTACT):
             registry = Registry(name)
+        with mlflow_settings(NO_PROGRESS_BARS):
             version, is_new = registry.add(paths.BUNDLE)
             verdict, champion = registry.judge(version, measured, checks), registry.champion
     except LatentGuidanceError:
