@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import toy
+from manual import ROOT, blocks
 from PIL import Image
 
 from inference import BundleError, Engine, InputError, QueryError, cli
@@ -25,8 +26,6 @@ from inference.bundle import Bundle
 from pipeline import params
 from pipeline.registry import thresholds
 from pipeline.stages import check, register
-
-ROOT = Path(__file__).parents[1]
 
 
 def metrics(term_accuracy=0.95, edits=(0.9, 0.7)):
@@ -183,8 +182,7 @@ def test_pyfunc_composes_and_edits_as_the_engine_does(project, server, engine, m
 def test_the_manuals_examples_run_in_the_projects_folder_on_the_models_own_engine(project, monkeypatch):
     project(name="faces")
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
-    blocks = [part.partition("```")[0] for part in (ROOT / "docs/registry.md").read_text().split("```python\n")[1:]]
-    examples = [block for block in reversed(blocks) if "hf://" not in block]
+    examples = blocks("docs/registry.md", "python")[::-1]  # MLflow's first, so that nothing has imported the engine
     ending = "import inference, sys; assert '/mlruns/' in inference.__file__ and 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", "\n".join([*examples, ending])], check=True)
     assert Image.open("smile.png").size == (16, 16) and Image.open("smiles.png").size == (64, 64)
