@@ -31,13 +31,19 @@ class _State(BaseModel):
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_in_project('mlflow.db')}"
 
 
 def experiment_id(client: Any) -> str:
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
     found = client.get_experiment_by_name(name)
-    return str(found.experiment_id if found else client.create_experiment(name))
+    files = None if os.environ.get("MLFLOW_TRACKING_URI") else _in_project("mlruns")
+    return str(found.experiment_id if found else client.create_experiment(name, files))
+
+
+def _in_project(name: str) -> str:
+    """A queued experiment runs in a folder that DVC then deletes. Relative, since a URI cannot hold every path."""
+    return os.path.relpath(Path(os.environ.get("DVC_ROOT", "")).resolve() / name)
 
 
 @contextmanager

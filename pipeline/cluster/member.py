@@ -25,11 +25,13 @@ class _Schedule:
     """A checkpoint every 2 s at first, and every minute later on. They never take more than 2% of the time."""
 
     def __init__(self, save: Callable[[int, bytes], object]) -> None:
-        self._save, self._started = save, time.monotonic()
-        self._due = self._started + 2
+        self._save, self._started, self._due = save, 0.0, 0.0
 
     def __call__(self, step: int, dump: Callable[[], bytes]) -> None:
-        if (now := time.monotonic()) >= self._due:
+        now = time.monotonic()
+        if not self._started:
+            self._started, self._due = now, now + 2
+        elif now >= self._due:
             self._save(step, dump())
             self._due = now + max(min(2 + (now - self._started) / 20, 60), 50 * (time.monotonic() - now))
 
@@ -51,7 +53,7 @@ def run(config: dict[str, Any]) -> None:
         device = get_device()
         torch.cuda.set_device(device)
     host = ray.util.get_node_ip_address()
-    hosts = _join_group(host, rank, size, device) if size > 1 else [host]
+    hosts = _join_group(host, rank, size, device, config["meeting"]) if size > 1 else [host]
     worker = Worker(rank, size, device, checkpoint=ray.get(config["checkpoint"]))
     if rank == 0:
         post("started", sorted(set(hosts)))
@@ -71,7 +73,7 @@ def run(config: dict[str, Any]) -> None:
         dist.destroy_process_group()
 
 
-def _join_group(host: str, rank: int, size: int, device: "torch.device") -> list[str]:
+def _join_group(host: str, rank: int, size: int, device: "torch.device", file: str | None) -> list[str]:
     """TorchTrainer would do this, but its rendezvous listens on every interface, and its controller imports torch."""
     import torch.distributed as dist
 
@@ -79,12 +81,19 @@ def _join_group(host: str, rank: int, size: int, device: "torch.device") -> list
     for interface, addresses in psutil.net_if_addrs().items():
         if any(address.address == host for address in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    # A TCP store asks the name server about its own address, even on loopback.
+    store = dist.FileStore(file, size) if file else _tcp_store(host, rank, size)
+    store.set(f"host {rank}", host)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
+    return [store.get(f"host {peer}").decode() for peer in range(size)]
+
+
+def _tcp_store(host: str, rank: int, size: int) -> "torch.distributed.Store":
+    import torch.distributed as dist
+
     address, listener = None, None
     if rank == 0:
         server = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         address, listener = server.getsockname()[:2], server.detach()
     leader, port = broadcast_from_rank_zero(address)
-    store = dist.TCPStore(leader, port, size, is_master=rank == 0, master_listen_fd=listener)
-    store.set(f"host {rank}", host)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
-    return [store.get(f"host {peer}").decode() for peer in range(size)]
+    return dist.TCPStore(leader, port, size, is_master=rank == 0, master_listen_fd=listener)

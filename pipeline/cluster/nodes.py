@@ -13,7 +13,7 @@ from inference.errors import InputError
 
 Node = tuple[int, int]  # cores, GPUs
 MOST_ON_CPUS = 8  # that `auto` takes; beyond, the default batches leave each worker too little
-SECONDS_FOR_A_NODE = 600
+SECONDS_FOR_CORES, SECONDS_FOR_A_NODE = 30, 600
 
 
 class Layout(NamedTuple):
@@ -56,8 +56,6 @@ def plan(workers: int | str) -> Layout:
 
 def replan(wanted: Layout, busy: bool = False) -> Layout:
     """As much of `wanted` as the nodes that are left can hold, or with `busy`, their free part, if there is any."""
-    from ray._private.state import available_resources_per_node
-
     deadline, said = time.monotonic() + SECONDS_FOR_A_NODE, False
     while not room(nodes := _up(), wanted.gpu):
         if time.monotonic() > deadline:
@@ -66,9 +64,22 @@ def replan(wanted: Layout, busy: bool = False) -> Layout:
             print(f"No worker node is left. Waiting {SECONDS_FOR_A_NODE // 60} minutes for one.", file=sys.stderr)
         said = True
         time.sleep(2)
-    if busy and room(free := _sizes(available_resources_per_node().values()), wanted.gpu):
+    if busy and room(free := _free(), wanted.gpu):
         nodes = free
     return _fitted(min(wanted.workers, room(nodes, wanted.gpu)), nodes, wanted.gpu)
+
+
+def when_free(wanted: Layout) -> Layout:
+    """For tasks, which would wait for ever behind other work that holds a part of every node."""
+    layout, deadline = replan(wanted), time.monotonic() + SECONDS_FOR_CORES
+    while not room(_free(), layout.gpu, layout.threads):
+        if time.monotonic() > deadline:
+            print("Other work holds the cluster's cores. Taking what is free, when any is.", file=sys.stderr)
+            while not room(_free(), layout.gpu):
+                time.sleep(2)
+            return replan(wanted, busy=True)
+        time.sleep(0.1)
+    return layout
 
 
 def has_room(layout: Layout) -> bool:
@@ -88,6 +99,12 @@ def _fitted(count: int, nodes: Sequence[Node], gpu: bool) -> Layout:
 
 def _sizes(resources: Iterable[Mapping[str, float]]) -> list[Node]:
     return [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in resources]
+
+
+def _free() -> list[Node]:
+    from ray._private.state import available_resources_per_node
+
+    return _sizes(available_resources_per_node().values())
 
 
 def _up() -> list[Node]:

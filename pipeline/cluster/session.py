@@ -20,6 +20,7 @@ import psutil
 
 from inference.errors import InputError
 from pipeline import background, imports, services
+from pipeline.cluster.nodes import SECONDS_FOR_CORES
 
 DEFAULTS = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
@@ -27,9 +28,10 @@ DEFAULTS = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_METRICS_ENABLED": "0",
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "30",  # after which the stage asks for what is free
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(SECONDS_FOR_CORES),  # after which the stage asks for what is free
 }
 SECONDS_TO_JOIN = 30
+QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 # Ray adds about 65 characters, and the path of a Unix socket has at most 103.
 LONGEST_TEMP_FOLDER = 24
@@ -105,6 +107,7 @@ def private(cpus: int, gpus: int, threads: int) -> Iterator[None]:
 def joined(address: str) -> Iterator[None]:
     """A running cluster, which is left running. Its workers get this very code, whatever they have installed."""
     services.require_cluster(address)
+    import ray
     from ray.exceptions import AuthenticationError
 
     with ExitStack() as stack:
@@ -112,10 +115,13 @@ def joined(address: str) -> Iterator[None]:
         code = stack.enter_context(tempfile.TemporaryDirectory(prefix="lcg-code-"))
         for package in imports.PACKAGES:
             shutil.copytree(imports.ROOT / package, Path(code, package), ignore=shutil.ignore_patterns("__pycache__"))
+        handler = signal.getsignal(signal.SIGTERM)
         try:
-            background.within(SECONDS_TO_JOIN, lambda: _init(address, runtime_env={"working_dir": code}))
+            background.within(SECONDS_TO_JOIN, lambda: ray.init(address, runtime_env={"working_dir": code}, **QUIET))
         except (OSError, ValueError, RuntimeError, AuthenticationError) as error:
             raise services.cannot_join(address, error) from None
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # in place of Ray's, which prints a stack trace
         stack.callback(_stop, set())
         try:
             yield
@@ -136,13 +142,13 @@ def _init(address: str, **options: Any) -> None:
     # Ray answers SIGTERM with SystemExit. A stage's own handler, which also says what happened, goes back in.
     ours = signal.getsignal(signal.SIGTERM)
     try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
+        ray.init(address, **QUIET, **options)
     except SystemExit as stop:
         if stop.code == signal.SIGTERM and callable(ours):
             ours(signal.SIGTERM, None)
         raise
     finally:
-        if signal.getsignal(signal.SIGTERM) is not ours and callable(ours):
+        if callable(ours):
             signal.signal(signal.SIGTERM, ours)
 
 

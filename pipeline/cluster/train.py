@@ -97,12 +97,13 @@ def _attempt(name: str, job: Any, layout: Layout, checkpoint: Checkpoint | None)
     """The workers' letters, as they come."""
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # so that it is not lost with a worker
     mailbox: Any = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()
-    state = ray.put(checkpoint and checkpoint.state)
+    config = {"job": job, "checkpoint": ray.put(checkpoint and checkpoint.state), "mailbox": mailbox, "layout": layout}
     # Ray Train resumes any run of the same name that it finds in its storage, so each gets an empty one.
     with tempfile.TemporaryDirectory(prefix="lcg-train-", ignore_cleanup_errors=True) as storage:
+        meeting = f"{storage}/meeting" if len(ray.nodes()) == 1 else None
         trainer = _Trainer(
             member.run,
-            train_loop_config={"job": job, "checkpoint": state, "mailbox": mailbox, "layout": layout},
+            train_loop_config=config | {"meeting": meeting},
             backend_config=_BackendConfig(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=layout.workers, use_gpu=layout.gpu, resources_per_worker={"CPU": layout.threads}

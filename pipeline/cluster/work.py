@@ -65,6 +65,7 @@ class Cluster:
         """
         import ray
 
+        self.workers, self.threads, _ = nodes.when_free(self._wanted)
         # By default Ray starts a new process for each task that uses a GPU.
         task = ray.remote(num_gpus=int(self.gpu), max_calls=0)(_call)
         common = ray.put((f, shared))

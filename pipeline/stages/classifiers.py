@@ -15,23 +15,13 @@ from inference.attribute import Attribute
 from inference.bundle import attribute_file, pack
 from inference.classifier import Classifier
 from inference.errors import InputError
-from pipeline import paths, stage
+from pipeline import imports, paths, stage
 from pipeline.cluster import connect
 from pipeline.data.labels import Column, read_columns
 from pipeline.data.latents import Latents
 from pipeline.params import Params
 from pipeline.training.classifier import train_classifier
 from pipeline.training.labelling import train_on_samples
-
-# The modules that decide what a classifier learns.
-CODE = (
-    "pipeline.training.classifier",
-    "pipeline.training.labelling",
-    "pipeline.training.loop",
-    "pipeline.training.targets",
-    "inference.classifier",
-    "inference.attribute",
-)
 
 
 def main(params: Params, log: stage.Tracker) -> None:
@@ -45,8 +35,7 @@ def main(params: Params, log: stage.Tracker) -> None:
         train = partial(train_on_samples, samples=samples)
         for array in vars(samples).values():
             common.update(array.tobytes())
-    for module in CODE:
-        common.update(Path(str(sys.modules[module].__file__)).read_bytes())
+    common.update(repr(imports.checksums(train_on_samples.__module__)).encode())  # which imports the other
 
     def cached(column: Column) -> Path:
         key = common.copy()

@@ -58,6 +58,16 @@ def optimise(
     sums: dict[str, Tensor] = {}
     parts = [model, averaged, adam, *matrices.values(), torch.default_generator, *keep]
     reported = state.restore(worker.checkpoint, parts) if worker.checkpoint else 0
+
+    def require_finite(step: int, means: dict[str, float]) -> None:
+        if not (math.isfinite(sum(means.values())) and all(p.isfinite().all() for p in parameters)):
+            found = f"the losses are {means}" if means else "some weights are NaN or infinite"
+            raise InputError(f"Training diverged by step {step}: {found}. Lower the learning rate.")
+
+    def checkpoint(step: int) -> bytes:
+        require_finite(step, {})  # or every later run would resume from a spoilt one
+        return state.dump(step, parts)
+
     for step in range(reported + 1, steps + 1):
         rate = learning_rate * min(step / (0.02 * steps + 1), 1.0, 1.5 * (1 - (step - 1) / steps))
         model.zero_grad()
@@ -82,9 +92,8 @@ def optimise(
         if step == steps or step % math.ceil(steps / REPORTS) == 0:
             worker.average(sums.values())
             means = {name: total.item() / (step - reported) for name, total in sums.items()}
-            if not math.isfinite(sum(means.values())):
-                raise InputError(f"Training diverged by step {step}: the losses are {means}. Lower the learning rate.")
+            require_finite(step, means)
             yield step, averaged, means
             sums, reported = {}, step
         if step < steps:  # so that a resumed loop still yields
-            worker.offer(step, partial(state.dump, step, parts))
+            worker.offer(step, partial(checkpoint, step))
