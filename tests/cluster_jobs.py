@@ -61,8 +61,9 @@ def killed_once(worker):
 
 
 def last_checkpoint(worker, shards):
-    time.sleep(2.1)
-    worker.offer(1, shards[0].tobytes)
+    for step in (1, 2):
+        time.sleep(2.1 * (step == 2))
+        worker.offer(step, shards[0].tobytes)
     return worker.checkpoint
 
 

@@ -3,7 +3,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import chdir, suppress
 from pathlib import Path
 
@@ -13,10 +12,12 @@ import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from machines import wait_until
 
 from inference.errors import InputError
-from pipeline.cluster import connect
+from pipeline.cluster import Cluster, connect, nodes
 from pipeline.cluster.nodes import divide
+from pipeline.cluster.session import cores
 from pipeline.params import ClusterParams
 
 
@@ -102,10 +103,9 @@ class TestOnRay:
         assert curves == [(1, 1), (2, 1 / 2), (3, 1 / 3)]
 
     def test_two_workers_make_the_update_of_one_even_on_an_odd_batch(self, cluster):
-        cases = [("generator", 8), ("inverter", 10), ("prior", 9)]
+        cases = [("generator", 8), ("inverter", 32), ("prior", 9)]
         for together, alone in cluster.train(jobs.updates, cases, 5, name="updates", steps=1):
             # Not the largest: where a gradient cancels to nothing, Adam makes a whole step of its rounding error.
-            print((together - alone).abs().quantile(0.99) / alone.abs().mean())
             assert (together - alone).abs().quantile(0.99) < 1e-3 * alone.abs().mean()
 
     def test_a_killed_worker_changes_nothing(self, cluster, capsys):
@@ -119,6 +119,16 @@ class TestOnRay:
             for value in (1, 1, 2)
         ]
         assert found == [None, b"\x01", None]
+
+    def test_tasks_take_what_other_work_leaves_free(self, cluster, monkeypatch):
+        from ray.util import placement_group, remove_placement_group
+
+        monkeypatch.setattr(nodes, "SECONDS_FOR_CORES", 0.5)
+        whole = Cluster(nodes.Layout(1, cores(), False), None)
+        assert (other := placement_group([{"CPU": 1}])).wait(60)
+        wait_until(lambda: nodes._free() == [(cores() - 1, 0)])
+        assert list(whole.map(abs, [-1], name="abs")) == [1] and whole.threads == cores() - 1
+        remove_placement_group(other)
 
     def test_another_process_joins_by_address_and_leaves_it_running(self, cluster):
         import ray
@@ -137,13 +147,6 @@ def alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
-
-
-def wait_until(condition, seconds):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

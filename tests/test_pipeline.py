@@ -1,13 +1,16 @@
 """A tiny real `dvc repro`, with two Ray workers, as a user with a folder and a table runs it."""
 
+import csv
 import json
 import re
+import shlex
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from machines import Machine, lacking, require, traced, tried
 from mlflow import MlflowClient
 from PIL import Image, ImageDraw
 
@@ -38,11 +41,25 @@ TINY = {
 }
 
 
+def dvc(folder, *words):
+    done = subprocess.run([sys.executable, "-m", "dvc", *words], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
 def repro(folder, *targets):
     """The stages that ran, and all that was printed."""
-    done = subprocess.run([sys.executable, "-m", "dvc", "repro", *targets], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return re.findall(r"Running stage '(\w+)'", done.stdout), done.stdout + done.stderr
+    printed = dvc(folder, "repro", *targets)
+    return re.findall(r"Running stage '(\w+)'", printed), printed
+
+
+def first_run(folder):
+    """With only loopback, and traced, where this host can do that."""
+    if lacking("strace"):
+        return repro(folder)[1]
+    with Machine(folder.parent) as machine:
+        script = f"cd {shlex.quote(str(folder))}; dvc repro; lcg compose outputs/bundle lit -o ../lit.png"
+        return machine.run(traced(script, "/srv/trace"))
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +79,7 @@ def trained(tmp_path_factory):
         for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
             patch.delenv(name, raising=False)
         project.init(root / "project", root / "pictures", root / "labels.csv", 16, TINY)
-        yield root / "project", table, repro(root / "project")[1]
+        yield root / "project", table, first_run(root / "project")
 
 
 def test_the_run_ends_by_saying_where_the_pictures_are(trained):
@@ -116,6 +133,41 @@ def test_the_bundle_is_registered_with_its_run_and_every_figure(trained):
 def test_the_bundle_holds_no_path_of_this_machine(trained):
     for path in (trained[0] / "outputs/bundle").rglob("*.*"):
         assert not re.search(rb"site-packages|pipeline/models|" + re.escape(bytes(trained[0])), path.read_bytes()), path
+
+
+def test_nothing_tried_an_address_but_loopback(trained):
+    require("strace")
+    loopback, others = tried(trained[0].parent / "trace")
+    assert loopback and not others
+
+
+def test_a_full_disk_is_named_and_leaves_the_bundle(trained):
+    require()
+    folder = trained[0]
+    script = """
+        mkdir small; mount -t tmpfs -o size=32m none small; cp -a project small; cd small/project
+        mv mlflow.db /srv/tmp; export MLFLOW_TRACKING_URI=sqlite:////srv/tmp/mlflow.db
+        head -c 100k /dev/zero >../spare; cat /dev/zero >../filler || rm ../spare
+        dvc repro --force --single-item export || cp -r outputs/bundle /srv/survivor
+    """
+    with Machine(folder.parent) as machine:
+        said = machine.run(script)
+    assert "export: the disk is full" in said and "Traceback" not in said
+    assert Engine(folder.parent / "survivor").manifest == Engine(folder / "outputs/bundle").manifest
+
+
+def test_each_dvc_experiment_maps_to_its_mlflow_run(trained):
+    require()
+    folder = trained[0]
+    with Machine(folder.parent) as machine:
+        machine.run(f"cd {shlex.quote(str(folder))}; git add .; git commit -m Baseline")
+        machine.run(f"cd {shlex.quote(str(folder))}; dvc exp run --name fewer -S evaluate.queries=1")
+    _, baseline, fewer = csv.DictReader(dvc(folder, "exp", "show", "--csv", "--only-changed").strip().splitlines())
+    client = MlflowClient(f"sqlite:///{folder / 'mlflow.db'}")
+    for row, queries in ((baseline, "2"), (fewer, "1")):
+        run = client.get_run(row["mlflow_run"])
+        assert row["evaluate.queries"] == run.data.params["evaluate.queries"] == queries
+    assert fewer["Experiment"] == run.info.run_name == run.data.tags["dvc.experiment"] == "fewer"
 
 
 def test_a_second_repro_runs_nothing_and_a_change_of_labels_costs_only_those_classifiers(trained):

@@ -17,6 +17,7 @@ from pipeline.cluster.fingerprint import fingerprint
 from pipeline.cluster.storage import Checkpoint, Checkpoints, Storage
 from pipeline.params import validate
 from pipeline.training import batches
+from pipeline.training.loop import optimise
 from pipeline.training.worker import Worker
 
 
@@ -33,6 +34,13 @@ def test_a_training_resumed_at_any_step_ends_exactly_as_an_unbroken_one(name, mo
         worker = Worker(checkpoint=saved[step], report=lambda *r, later=later: later.append(r))
         assert torch.equal(weights(train(worker, *arguments)), unbroken)
         assert later == reports[step:]
+
+
+@pytest.mark.parametrize("steps", [1, 1000])
+def test_weights_that_turn_nan_under_a_finite_loss_are_neither_saved_nor_returned(steps):
+    model, worker = torch.nn.Linear(2, 2), Worker(offer=lambda step, dump: dump())
+    with pytest.raises(InputError, match="diverged by step 1:"):
+        next(optimise(worker, model, lambda: {"loss": (0 * model.bias).sqrt().sum()}, steps=steps, learning_rate=0.1))
 
 
 def key(name="generator", **changes):

@@ -84,3 +84,15 @@ def test_a_server_that_is_down_stops_training_at_its_first_report(client, monkey
         monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         with pytest.raises(InputError, match="Check MLFLOW_TRACKING_URI"):
             train(Params())
+
+
+def test_an_experiment_in_a_temporary_folder_logs_to_the_project(tmp_path, monkeypatch):
+    from mlflow import MlflowClient
+
+    (temporary := tmp_path / ".dvc/tmp/exps/one").mkdir(parents=True)
+    monkeypatch.chdir(temporary)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    monkeypatch.setenv("DVC_ROOT", str(tmp_path))
+    run = train(Params())
+    assert curve(MlflowClient(f"sqlite:///{tmp_path}/mlflow.db"), run) == [(0, 3), (1, 2), (2, 1)]
+    assert list(tmp_path.glob("mlruns/**/samples.png"))
