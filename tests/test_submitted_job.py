@@ -10,6 +10,7 @@ import subprocess
 
 import pytest
 from machines import CHECKOUT, Machine, require, traced, tried, wait_until
+from manual import blocks
 from mlflow import MlflowClient
 from site_of_machines import Site
 
@@ -33,8 +34,7 @@ SHORT = {
 INIT = "lcg init digits " + " ".join(f"-S {key}={value}" for key, value in SHORT.items())
 PLACES = {"HEAD:": "127.0.0.1:", "TRACKER": "127.0.0.1", "REPOSITORY": "/srv/origin.git"}
 SUBMIT, SHARE, SUBMIT_CLONE = (
-    re.sub("|".join(PLACES), lambda found: PLACES[found[0]], block)
-    for block in re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/cluster.md").read_text(), re.DOTALL)[:3]
+    re.sub("|".join(PLACES), lambda found: PLACES[found[0]], block) for block in blocks("docs/cluster.md", "sh")
 )
 BOTH_NODES = "2 workers of 1 core, on 10.77.0.2, 10.77.0.3."
 
@@ -91,6 +91,12 @@ def test_a_node_sees_neither_the_code_nor_the_heads_disk(site):
     for node in site.nodes:
         assert "No module named 'pipeline'" in node.run("python -c 'import pipeline'", fails=True)
         assert not node.run(f"find /srv {site.disk} {CHECKOUT} -maxdepth 2 -name params.yaml")
+
+
+def test_a_dataset_from_the_nodes_is_the_one_made_here(site, toy_bundle):
+    make = f"lcg dataset {toy_bundle} --balance smile -n 40 --seed 0"
+    site.head.run(f"{make} -o here; {make} -o there --cluster auto; diff -r here there")
+    assert len(list((site.disk / "there").rglob("*.png"))) == 40
 
 
 def test_after_a_killed_driver_the_next_job_resumes_from_s3(site):

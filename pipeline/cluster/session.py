@@ -18,7 +18,7 @@ from unittest.mock import patch
 
 import psutil
 
-from inference.errors import InputError
+from inference.errors import InputError, needs
 from pipeline import background, imports, services
 from pipeline.cluster.nodes import SECONDS_FOR_CORES
 
@@ -127,8 +127,7 @@ def joined(address: str) -> Iterator[None]:
             yield
         except Exception as error:
             if missing := re.search(r"Traceback(?s:.*)No module named '([\w.]+)'", str(error)):
-                advice = "Install the packages of latent-guidance[pipeline] on every node."
-                raise InputError(f"A worker cannot import {missing[1]}. {advice}") from None
+                raise InputError(f"A worker cannot import {missing[1]}. Each node needs {needs('pipeline')}.") from None
             raise
 
 
