@@ -1,13 +1,18 @@
+import asyncio
+import gc
 import http.client
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import pytest
 from serving import PATIENCE, close, pixels, running, wait_until
 
 from inference import Engine
 from inference.server import Limits, create_app
+from inference.server.worker import Job, Worker
 
 
 class Gated(Engine):
@@ -66,6 +71,32 @@ def test_waiting_requests_run_together_and_each_seed_gives_its_own_image(gated, 
             assert close(pixels(answer.result()), wanted.images) and answer.result()["seeds"] == wanted.seeds
         assert [each.result().json()["error"] for each in bad] == ["UnsatisfiableError"] * 2
     assert len(gated.calls) < 10
+
+
+def test_a_worker_that_is_never_idle_does_not_grow(engine):
+    images, used = engine.compose(num_images=16, seed=0), []
+    worker, request = Worker(lambda: 16, Limits()), SimpleNamespace(receive=asyncio.Future)
+
+    def run(seeds):
+        wait_until(lambda: len(worker._waiting) >= 16 or len(used) >= 30)
+        if len(used) in (9, 29):
+            gc.collect()
+        used.append(tracemalloc.get_traced_memory()[0])
+        return images
+
+    async def client():
+        while len(used) < 30:
+            await worker.do(Job(run, [0], "same"), request)
+
+    async def clients():
+        await asyncio.gather(*(client() for _ in range(32)))
+
+    tracemalloc.start()
+    try:
+        asyncio.run(clients())
+    finally:
+        tracemalloc.stop()
+    assert used[29] - used[9] < 20 * 16 * 500  # bytes a request
 
 
 def test_a_full_queue_refuses_while_health_answers_and_then_recovers(gated):

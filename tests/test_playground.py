@@ -238,6 +238,7 @@ def test_names_stay_text_behind_a_token_and_a_prefix(browser, tmp_path):
         assert page.input_value("#query").startswith('"<b>x</b>" & "=1+1" == "</script><b>y</b>" & __proto__ == ')
         assert {"<b>x</b>", "</script><b>y</b>", SCRIPT} < set(page.locator(".card").first.inner_text().splitlines())
         page.locator(".card").first.click()
+        ui.shows("edit", r"\[0\]")
         ui.choose("<b>x</b>", "no")
         expect(page.locator("#steps li")).to_have_text('~"<b>x</b>"')
         ui.enter("#change", '"<b>z</b>"')

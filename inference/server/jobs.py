@@ -20,7 +20,7 @@ from inference.server.schemas import ComposeRequest, EditRequest, Pictures
 from inference.server.worker import Job
 from inference.syntax import as_text
 
-# From this many pixels up, decoding is nearly all the work on a CPU, and a batch would only make its first image wait.
+# From this many pixels up, decoding is most of the work on a CPU. A batch gains little, and rounds differently.
 BATCH_PIXELS = 1 << 16
 
 

@@ -35,12 +35,15 @@ class Worker:
         self._lock = threading.Lock()
         # Its thread starts with the first job, so an app that has only been built can be forked.
         self._thread = ThreadPoolExecutor(1, "engine")
+        self._is_running = False
 
     async def do(self, job: Job, request: Request) -> Result:
         """The job is dropped when its client leaves, or when it has waited too long to begin."""
         with self._lock:
             self._waiting.append(job)
-        self._thread.submit(self._run_next)
+            if not self._is_running:  # a task for each job would pile up, since one task runs a whole batch
+                self._is_running = True
+                self._thread.submit(self._run_all)
         either: list[asyncio.Future[Any]] = [asyncio.wrap_future(job.future), asyncio.ensure_future(request.receive())]
         try:
             await asyncio.wait(either, timeout=self._limits.wait_seconds, return_when=asyncio.FIRST_COMPLETED)
@@ -61,11 +64,16 @@ class Worker:
                 self._waiting.remove(job)
         return is_waiting
 
-    def _run_next(self) -> None:
+    def _run_all(self) -> None:
+        while first := self._next():
+            self._settle([first])
+
+    def _next(self) -> Job | None:
         with self._lock:
-            if not self._waiting:  # it went with an earlier job, or was withdrawn
-                return
-            jobs = [self._waiting.pop(0)]
+            self._is_running = bool(self._waiting)
+            return self._waiting.pop(0) if self._waiting else None
+
+    def _settle(self, jobs: list[Job]) -> None:
         outcomes: list[Any]
         try:
             jobs += self._mates(jobs[0])
