@@ -144,7 +144,7 @@ def streaming() -> Rows:
         with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(lambda seed: engine.compose(QUERY, num_images=4, seed=seed).images, range(8)))
 
-    one, four = medians(timer(drawn, 1), timer(drawn, 4))
+    one, four = medians(timer(drawn, 1), timer(drawn, 4), repeats=7)
     same = "the same" if np.array_equal(drawn(1), drawn(4)) else "DIFFERENT"
     yield (
         "256², 32 images from one thread, then four",

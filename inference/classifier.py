@@ -99,6 +99,9 @@ class Classifier:
 
 def _log_odds(logits: Floats, classes: Mask, temperature: float | Floats) -> tuple[Floats, Floats]:
     """The soft maximum of the logits inside `classes` less that of those outside, and its gradient."""
+    if logits.shape[1] == 2:
+        signs = np.where(classes, np.ones_like(logits), np.float32(-1))
+        return np.einsum("nk,nk->n", logits, signs), signs
     scaled = np.ascontiguousarray((logits / temperature).T)  # numpy reduces quickly only across rows
     inside = np.atleast_2d(classes).T
     sides = np.where(np.stack([inside, ~inside]), scaled, np.float32(-np.inf))
