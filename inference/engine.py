@@ -23,7 +23,7 @@ from inference.images import Pixels, Source
 from inference.methods import GuidanceScale, Request
 from inference.model import read_model, truncated
 from inference.originals import original
-from inference.query import nearest
+from inference.query import attribute_name, nearest
 from inference.result import Result
 from inference.sampling import Model
 from inference.seeds import Seed
@@ -246,7 +246,7 @@ class Engine:
 
     def linear_weights(self, name: str) -> Floats:
         """[D, K]: the weights of an attribute's linear classifier, for each class or for its value."""
-        name = methods.attribute_name(self._model, name, "linear_weights")
+        name = attribute_name(self._model.attributes, name, "linear_weights")
         return self._bundle.array(attribute_file(name), "linear.weight")
 
     def _read(self, latents: ArrayLike) -> Readings:

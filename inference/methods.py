@@ -17,7 +17,7 @@ from inference.classifier import Floats, Mask
 from inference.errors import InputError, QueryError, UnsatisfiableError
 from inference.goal import Goal, Group, Readings, Scale, with_margins
 from inference.lazy import cached_property
-from inference.query import alternatives, bind, fold, nearest
+from inference.query import alternatives, attribute_name, bind, usable_names
 from inference.sampling import TRIAL, TRIAL_PASSES, Model, Sampler, conflict, redraw, trial
 
 COMPOSERS = ("tilted", "lcg-diffusion", "lcg-linear")
@@ -41,28 +41,19 @@ def number(name: str, value: object, low: float = 0.0, high: float = 10_000.0) -
     return float(value)
 
 
-def attribute_name(model: Model, name: object, where: str) -> str:
-    names = {fold(known): known for known in model.attributes}
-    if not isinstance(name, str) or fold(name) not in names:
-        advice = nearest(str(name), list(names.values()))
-        raise QueryError(f"{where} names {name!r:.100}, which is no attribute. {advice}")
-    return names[fold(name)]
-
-
 def kept_names(model: Model, keep: object) -> set[str]:
     given = () if keep is None else keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
-    names = {attribute_name(model, name, "keep") for name in given}
-    for attribute in (model.attributes[name] for name in sorted(names)):
-        if not attribute.usable:
-            raise QueryError(f"keep names {attribute.name!r}, which was not learnt: {attribute.scores}.")
-    return names
+    return set(usable_names(model.attributes, given, "keep"))
 
 
 def scales(model: Model, given: GuidanceScale) -> tuple[tuple[str, float], ...]:
     """A guidance scale as one number for each attribute."""
     if not isinstance(given, Mapping):
         return tuple(dict.fromkeys(model.attributes, number("guidance_scale", given)).items())
-    own = {attribute_name(model, name, "guidance_scale"): number("guidance_scale", x) for name, x in given.items()}
+    own = {
+        attribute_name(model.attributes, name, "guidance_scale"): number("guidance_scale", x)
+        for name, x in given.items()
+    }
     return tuple((name, own.get(name, 1.0)) for name in model.attributes)
 
 

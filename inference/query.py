@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from inference import intervals, syntax
 from inference.attribute import Attribute
-from inference.errors import UnsatisfiableError
+from inference.errors import QueryError, UnsatisfiableError
 from inference.intervals import EVERYTHING, Intervals
 
 LARGEST = 1e36  # a bound must fit float32, as the classifiers' outputs do
@@ -59,6 +59,21 @@ def nearest(name: str, known: Sequence[str]) -> str:
     if close := difflib.get_close_matches(fold(name)[:100], spellings, n=1):
         return f"Did you mean {spellings[close[0]]!r}?"
     return f"There are: {', '.join(known[:50])}{', …' if len(known) > 50 else ''}." if known else "There are none."
+
+
+def attribute_name(attributes: Mapping[str, Attribute], name: object, where: str) -> str:
+    """The attribute that an argument names, as the bundle spells it."""
+    names = {fold(known): known for known in attributes}
+    if not isinstance(name, str) or fold(name) not in names:
+        raise QueryError(f"{where} names {name!r:.100}, which is no attribute. {nearest(str(name), list(attributes))}")
+    return names[fold(name)]
+
+
+def usable_names(attributes: Mapping[str, Attribute], given: Iterable[object], where: str) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(attribute_name(attributes, name, where) for name in given))
+    if unlearnt := [attributes[name] for name in names if not attributes[name].usable]:
+        raise QueryError(f"{where} names {unlearnt[0].name!r}, which was not learnt: {unlearnt[0].scores}.")
+    return names
 
 
 def bind(text: str, attributes: Mapping[str, Attribute]) -> tuple[Query, frozenset[str]]:

@@ -135,6 +135,11 @@ class Result:
                 assert stored.zip
                 if any(entry.compress_type != zipfile.ZIP_STORED for entry in stored.zip.infolist()):
                     raise ValueError("it is compressed, and could unpack to any size")
+                ends = sorted(
+                    (entry.header_offset, entry.header_offset + entry.file_size) for entry in stored.zip.infolist()
+                )
+                if any(end > start for (_, end), (start, _) in itertools.pairwise(ends)):
+                    raise ValueError("its parts overlap, and could unpack to any size")
                 header = json.loads(stored["header"].item())
                 if header["format"] > FORMAT:
                     raise ValueError(f"its format is {header['format']}; upgrade latent-guidance")

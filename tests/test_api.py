@@ -174,7 +174,7 @@ def test_a_made_up_state_is_refused(server, engine):
         (replace(one, latents=one.latents[:, :5]).to_bytes(), "shape"),
         (replace(one, seeds=[-1]).to_bytes(), "seed"),
         (replace(one, generator="other").to_bytes(), "another generator"),
-        (overlapping(one.to_bytes()), "own size"),
+        (overlapping(one.to_bytes()), "overlap"),
     ]:
         refused(server.post("edit", state=text(data), query="smile", method="lcg-diffusion"), 422, cause)
 

@@ -15,6 +15,7 @@ from inference import seeds, sources
 from inference.bundle import Bundle
 from inference.engine import Engine
 from inference.errors import InputError
+from inference.query import usable_names
 from inference.result import Files
 
 if TYPE_CHECKING:
@@ -94,11 +95,10 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _settings(args: argparse.Namespace, engine: Engine, begun: Record | None) -> Settings:
-    from inference.dataset.plan import attribute_names
     from inference.dataset.record import Sampling, Settings
 
-    balance = attribute_names(engine.attributes, (n for names in args.balance for n in names.split(",")), "--balance")
-    edges = {attribute_names(engine.attributes, [name], "--edges")[0]: cuts for name, cuts in args.edges}
+    balance = usable_names(engine.attributes, (n for names in args.balance for n in names.split(",")), "--balance")
+    edges = {usable_names(engine.attributes, [name], "--edges")[0]: cuts for name, cuts in args.edges}
     if odd := [name for name in edges if name not in balance or engine.attributes[name].kind != "continuous"]:
         raise InputError(f"--edges names {odd[0]!r}, which is not a continuous attribute in --balance.")
     return Settings(

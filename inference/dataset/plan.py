@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,8 @@ from inference.attribute import Attribute
 from inference.classifier import Floats, Mask
 from inference.dataset.record import Combination, Record, Sampling, Settings, Stated
 from inference.engine import Engine
-from inference.errors import InputError, QueryError, UnsatisfiableError
-from inference.query import bind, fold, nearest
+from inference.errors import InputError, UnsatisfiableError
+from inference.query import bind
 from inference.result import table_headings
 from inference.syntax import quote
 
@@ -30,17 +30,6 @@ PART_IMAGES, PART_BYTES = 1024, 16 << 20
 class Level:
     label: str  # in the table
     term: str  # in a query
-
-
-def attribute_names(attributes: Mapping[str, Attribute], given: Iterable[str], option: str) -> tuple[str, ...]:
-    known, names = {fold(name): attribute for name, attribute in attributes.items()}, []
-    for name in given:
-        if not (attribute := known.get(fold(name))):
-            raise QueryError(f"{option} names {name!r:.100}, which is no attribute. {nearest(name, list(attributes))}")
-        if not attribute.usable:
-            raise QueryError(f"{option} names {attribute.name!r}, which was not learnt: {attribute.scores}.")
-        names.append(attribute.name)
-    return tuple(dict.fromkeys(names))
 
 
 def requested_headings(settings: Settings) -> list[str]:

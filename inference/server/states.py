@@ -1,8 +1,5 @@
 """What a client keeps between two edits, so that no server has to: a saved Result of one image."""
 
-import io
-import zipfile
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -31,11 +28,6 @@ def write(result: Result) -> bytes:
 
 def read(data: bytes) -> Result:
     """A client can make up any state, so nothing in it is trusted."""
-    unpacked = 0
-    with suppress(Exception), zipfile.ZipFile(io.BytesIO(data)) as archive:  # `Result.load` names any damage
-        unpacked = sum(entry.file_size for entry in archive.infolist())
-    if unpacked > len(data):  # entries can overlap
-        raise InputError(f"The state would unpack to more than its own size. {ADVICE}")
     result = Result.load(data)
     if len(result) != 1 or result.portraits is not None:
         raise InputError(f"A state holds one image, and no full-size photo. {ADVICE}")

@@ -10,7 +10,7 @@ from pipeline.evaluation.distances import frechet
 from pipeline.evaluation.setting import Setting
 from pipeline.evaluation.viewer import agreement
 
-SHOWN, MOST_INVERTED = 12, 128
+SHOWN = 12
 MOST_DIRECTIONS = 48
 
 
@@ -33,9 +33,7 @@ def cosines(engine: Engine) -> dict[str, Any]:
 
 def run(setting: Setting) -> tuple[dict[str, Any], dict[str, Pixels]]:
     engine, viewer, real = setting.engine, setting.viewer, setting.held_out
-    if engine.manifest.generator.kind == "stylegan2":  # where encoding optimises each image
-        real = real.first(MOST_INVERTED)
-    rebuilt = engine.decode(engine.encode(real.images))
+    rebuilt = engine.decode(engine.encode(real.images, refine_steps=0))  # as an edit begins
     samples = engine.compose(num_images=max(SHOWN, len(rebuilt)), seed=setting.seed).images
     seen = viewer.see(rebuilt)
     attributes = {}

@@ -63,10 +63,6 @@ class Real:
     labels: Values
     seen: Seen
 
-    def first(self, count: int) -> Real:
-        labels, values = ({name: x[:count] for name, x in each.items()} for each in (self.labels, self.seen.values))
-        return Real(self.images[:count], labels, Seen(self.seen.features[:count], values))
-
     @classmethod
     def both_sides(cls, store: ImageStore, viewer: Viewer) -> tuple[Real, Real]:
         most = min(MOST_REAL, MOST_PIXELS // store.preprocessing.size**2)
