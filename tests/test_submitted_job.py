@@ -89,7 +89,9 @@ def test_the_default_pipeline_and_the_engine_try_no_address_but_loopback(local):
 
 def test_a_node_sees_neither_the_code_nor_the_heads_disk(site):
     for node in site.nodes:
-        assert "No module named 'pipeline'" in node.run("python -c 'import pipeline'", fails=True)
+        # An editable installation leaves an empty `pipeline` among the packages, for the template's files.
+        assert "No module named 'pipeline" in node.run("python -c 'import pipeline.stage'", fails=True)
+        assert "No module named 'inference'" in node.run("python -c 'import inference'", fails=True)
         assert not node.run(f"find /srv {site.disk} {CHECKOUT} -maxdepth 2 -name params.yaml")
 
 
