@@ -164,8 +164,8 @@ def redraw(model: Model, goal: Goal, draw: Draw, image_seeds: Sequence[int]) -> 
     while len(waiting):
         if attempt >= MAX_ATTEMPTS:
             raise UnsatisfiableError(f"Seed {image_seeds[waiting[0]]} did not meet the query in {attempt} attempts.")
-        # A few rows cost no more than one, so stragglers make several attempts at once.
-        tries = max(1, min(2 + 2 * attempt, (32 << min(attempt, 4)) // len(waiting)))
+        # A few rows cost no more than two, so stragglers make several attempts at once. One alone is cheaper still.
+        tries = max(1, min(min(len(waiting), 2) + 2 * attempt, (32 << min(attempt, 4)) // len(waiting)))
         u = draw([(image_seeds[row], attempt + extra) for row in waiting.tolist() for extra in range(tries)])
         passed = model.accepts(goal, u).reshape(len(waiting), tries)
         found[waiting] = u[np.arange(len(waiting)) * tries + passed.argmax(1)]
