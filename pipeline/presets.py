@@ -43,7 +43,7 @@ PHOTOS = Preset(
 STYLEGAN_SMALL = Preset(
     "StyleGAN2, 32 px",
     size=32,
-    minutes=8,
+    minutes=10,
     params={
         "generator.steps": 6000,
         "generator.width": 24,
