@@ -41,7 +41,7 @@ class _Command(argparse.ArgumentParser):
 
 
 def _engine(args: argparse.Namespace) -> Engine:
-    return Engine(args.bundle, backend=args.backend, device=args.device, precision=args.precision, threads=args.threads)
+    return Engine(args.bundle, **dataset.runtime(args))
 
 
 def _chunks(engine: Engine, items: Iterable[Any], is_folder: bool) -> Iterable[list[Any]]:

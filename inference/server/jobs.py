@@ -13,7 +13,7 @@ from inference.bundle import DECODER
 from inference.decoding import opened
 from inference.engine import Engine
 from inference.errors import InputError, QueryError
-from inference.result import Result
+from inference.result import Result, png
 from inference.server import states
 from inference.server.limits import Limits
 from inference.server.schemas import ComposeRequest, EditRequest, Pictures
@@ -78,12 +78,8 @@ def _edited(engine: Engine, limits: Limits, body: EditRequest, query: str, _: li
 
 def answer(result: Result, include_states: bool) -> str:
     """As JSON."""
-    files = []
-    for picture in result.full_size():
-        files.append(file := io.BytesIO())
-        picture.save(file, "PNG", compress_level=1)
     return Pictures(
-        images=[_text(file.getvalue()) for file in files],
+        images=[_text(png(picture)) for picture in result.full_size()],
         seeds=result.seeds,
         attributes={name: values.tolist() for name, values in result.attributes.items()},
         states=[_text(states.write(one)) for one in result] if include_states else None,
