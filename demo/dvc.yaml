@@ -3,6 +3,6 @@ stages:
   digits:
     desc: Write 5,000 MNIST digits as an image folder and a label table
     wdir: ..
-    cmd: sh pipeline/stage.sh digits
+    cmd: exec sh pipeline/stage.sh digits
     deps: [outputs/code/digits.json]
     outs: [data/digits, outputs/logs/digits]

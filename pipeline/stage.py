@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+import psutil
+
 from inference.errors import LatentGuidanceError
 from pipeline import services
 from pipeline.environment import tune_allocator
@@ -27,6 +29,14 @@ class Terminated(KeyboardInterrupt):
 
 def _terminate(number: int, frame: object) -> None:
     raise Terminated(number)
+
+
+def _end_with_dvc() -> None:
+    """A stage that outlived a killed DVC would hold the cores, and write beside the next one."""
+    if sys.platform == "linux" and {"DVC_STAGE", "LCG_DVC_PID"} <= os.environ.keys():
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+        if int(os.environ["LCG_DVC_PID"]) not in (parent.pid for parent in psutil.Process().parents()):
+            raise Terminated(signal.SIGTERM)  # it died during the stage's imports
 
 
 def _leave(message: str, code: int) -> NoReturn:
@@ -49,10 +59,8 @@ def clean_exit(name: str) -> Iterator[None]:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, _terminate)
-    if "DVC_STAGE" in os.environ and sys.platform == "linux":
-        # A stage that outlived a killed DVC would hold the cores, and write beside the next one.
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
     try:
+        _end_with_dvc()
         yield
     except Exception as error:
         if _disk_is_full(error):

@@ -1,4 +1,5 @@
 # Run a stage in the Python that has this package. DVC does not put its own environment on a stage's PATH.
+export LCG_DVC_PID=$PPID
 of_dvc=$(tr '\0' '\n' 2>/dev/null <"/proc/$PPID/cmdline" | head -n 1)
 case "${of_dvc##*/}" in python*) [ -x "${of_dvc%/*}/lcg" ] || of_dvc= ;; *) of_dvc= ;; esac
 

@@ -32,7 +32,7 @@ def test_every_script_is_a_stage():
 
 @pytest.mark.parametrize("name", sorted(STAGES.keys() - {"check"}))
 def test_a_stage_runs_its_script_and_watches_its_code(name):
-    assert STAGES[name]["cmd"] == f"sh pipeline/stage.sh {name}"
+    assert STAGES[name]["cmd"] == f"exec sh pipeline/stage.sh {name}"
     assert f"outputs/code/{name}.json" in STAGES[name]["deps"]
 
 

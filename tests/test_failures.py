@@ -6,9 +6,9 @@ import subprocess
 import sys
 import time
 
-import psutil
 import pytest
 from machines import CHECKOUT, wait_until
+from ruamel.yaml import YAML
 
 from inference.errors import InputError
 from pipeline import background, services
@@ -59,15 +59,37 @@ def test_a_server_that_never_answers_is_given_up(monkeypatch):
         background.within(0.05, lambda: time.sleep(5))
 
 
-def test_a_stage_ends_when_dvc_is_killed(tmp_path):
-    (tmp_path / "wait.py").write_text(
-        "import pathlib, time; from pipeline import stage\n"
-        "with stage.clean_exit('wait'): pathlib.Path('started').touch(); time.sleep(600)"
-    )
-    (tmp_path / "dvc.yaml").write_text(f"stages: {{wait: {{cmd: '\"{sys.executable}\" wait.py'}}}}")
+WAIT = """
+import os, pathlib, sys, time
+from pipeline import stage
+
+def announce(moment):
+    if sys.argv[1] == moment:
+        parent = os.getppid()
+        pathlib.Path("started").touch()
+        while os.getppid() == parent:
+            time.sleep(0.01)
+
+announce("importing")
+with stage.clean_exit("wait"):
+    announce("working")
+    time.sleep(90)
+"""
+
+
+@pytest.mark.parametrize("moment", ["importing", "working"])
+def test_a_stage_ends_when_dvc_is_killed(moment, tmp_path):
+    command = YAML().load(CHECKOUT / "dvc.yaml")["stages"]["check"]["cmd"]
+    (tmp_path / "dvc.yaml").write_text(f"stages: {{wait: {{cmd: {command}}}}}")
+    (tmp_path / "pipeline").symlink_to(CHECKOUT / "pipeline")
+    (tmp_path / "wait.py").write_text(WAIT)
+    (python := tmp_path / "python").write_text(f'#!/bin/sh\nexec "{sys.executable}" wait.py {moment}')
+    python.chmod(0o755)
     (tmp_path / ".dvc").mkdir()
     (tmp_path / ".dvc/config").write_text("[core]\nno_scm = true\nanalytics = false\ncheck_update = false\n")
-    with psutil.Popen([sys.executable, "-m", "dvc", "repro"], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as dvc:
+    env = os.environ | {"LCG_PYTHON": str(python), "SHELL": "/bin/sh"}  # dash, unlike bash, forks for a last command
+    repro = [sys.executable, "-m", "dvc", "repro"]
+    with subprocess.Popen(repro, cwd=tmp_path, env=env, stderr=subprocess.PIPE, text=True) as dvc:
         wait_until((tmp_path / "started").exists)
         dvc.kill()
         assert "wait: stopped" in dvc.communicate(timeout=60)[1]
