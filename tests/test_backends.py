@@ -240,3 +240,23 @@ for _ in range(3):
 stop.set()"""
     graphs = (load("synthesis", backend=backend, device="cpu") for backend in ("openvino", "onnxruntime"))
     assert finish(start(script, *graphs)).split() == ["0"] * 3
+
+
+def test_a_fork_waits_for_the_run_in_flight_and_holds_back_the_next():
+    script = """
+import threading, time
+(graph,), runs, entered = graphs, [], threading.Event()
+graph(*x)
+def run(*inputs):
+    runs.append("began")
+    entered.set()
+    time.sleep(0.2)
+    runs.append("ended")
+graph._chosen = run, graph.placement
+threading.Thread(target=lambda: [graph(*x) for _ in range(3)]).start()
+entered.wait()
+if not os.fork():
+    print(runs[-1], flush=True)
+    os._exit(0)
+os.wait()"""
+    assert finish(start(script, load("synthesis", backend="onnxruntime", device="cpu"))) == "ended\n"

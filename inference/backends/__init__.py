@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from inference.backends import forks
 from inference.backends.choice import AUTO, Options, Placement, choose
 from inference.backends.job import Array, Job, Probe, Runner, Unavailable
 from inference.backends.onnx_runtime import Session
@@ -37,9 +38,10 @@ class Graph:
         runner, placement = self._compiled()
         count, size = len(inputs[0]), self._rows
         try:
-            if count <= size:
-                return runner(*inputs)
-            return np.concatenate([runner(*(x[at : at + size] for x in inputs)) for at in range(0, count, size)])
+            with forks.held_back():
+                if count <= size:
+                    return runner(*inputs)
+                return np.concatenate([runner(*(x[at : at + size] for x in inputs)) for at in range(0, count, size)])
         except Unavailable as error:
             raise LatentGuidanceError(f"{self.name} failed with {placement}: {error}.") from error
 
@@ -61,13 +63,16 @@ class Graph:
         return Graph(self.name, self._model, self._probes, replace(self._options, precision="float32"), self._threads)
 
     def _compiled(self) -> tuple[Runner, Placement]:
-        with self._lock:
+        if self._chosen is not None:
+            return self._chosen
+        with forks.held_back(), self._lock:
             if self._chosen is None and self._probes is None:
                 self._chosen = Session(self.name, self._model, self._threads), Placement()
             elif self._chosen is None:
                 probe = Probe.read(self.name, self._probes or b"")
-                self._chosen = choose(Job(self.name, self._model, probe, self._threads), self._options)
-                self._rows = probe.rows(self._chosen[1].device)
+                runner, placement = choose(Job(self.name, self._model, probe, self._threads), self._options)
+                self._rows = probe.rows(placement.device)
+                self._chosen = runner, placement
             return self._chosen
 
     def _forget(self) -> None:
