@@ -17,6 +17,9 @@ from inference.sampling import Model
 
 # A held attribute may drift by this share of its variance for the price of one unit of movement.
 SOFTNESS = 0.03
+# So many times more, when an image becomes another of several classes. A 1 that has to stay as narrow while it turns
+# into a 9 can only fool the classifier.
+REDRAWN_SOFTNESS = 25.0
 # A class need not stay surer than this many logits: when held softly, and when it must not give way at all.
 SURE, PLAIN_LEAD = 20.0, 8.0
 # A continuous attribute starts to give way when the goal shifts its mean by this many deviations, and a class when the
@@ -85,6 +88,15 @@ def hold(model: Model, images: Readings, attribute: Attribute, witnesses: Readin
     tie = TIED_SHARE * usual_share / given_share
     softness = SOFTNESS * np.var(usual - usual.mean(1, keepdims=True)) * (1 + classes @ np.minimum(tie, 100) ** 6)
     return Constraint(name, classes, np.minimum(score, SURE), np.full_like(score, np.inf), softness)
+
+
+def give(images: Readings, targets: Sequence[Target]) -> Floats:
+    """[N]: the factor on each image's soft holds."""
+    redrawn = np.zeros(len(images.latents), bool)
+    for target in targets:
+        if (classes := target.bound.classes) is not None and len(classes) > 2:
+            redrawn |= target.wanted & ~classes[images[target.bound.attribute.name].argmax(1)]
+    return np.where(redrawn, REDRAWN_SOFTNESS, 1).astype(np.float32)
 
 
 def excluded(model: Model, held: Sequence[Constraint], witnesses: Readings, count: int) -> Mask:

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
@@ -190,9 +190,11 @@ class Request:
         targets = self._targets(before.latents, strict=strict, fixed=exact)
         constraints = editing.moves(self.model, before.latents, targets, strength, depth) + held
         moved = {target.bound.attribute.name for target in targets if target.wanted.all()}
+        give = editing.give(before, targets)
         for name, attribute in self.model.attributes.items():
             if holding and attribute.usable and name not in moved and name not in exact:
                 soft = editing.hold(self.model, before, attribute, self.sampler.witnesses)
+                soft = replace(soft, softness=soft.softness * give)
                 constraints.append(soft.lifted([t.wanted for t in targets if t.bound.attribute is attribute]))
         return editing.least_move(self.model, before.latents, constraints)
 

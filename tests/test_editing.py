@@ -119,6 +119,18 @@ def test_forty_overlapping_attributes_are_held(tmp_path):
     assert flipped(keep=others) == 0 and flipped() < 0.03 and flipped(method="lcg-linear") > 0.15
 
 
+def test_other_attributes_give_more_only_where_the_class_changes(tmp_path):
+    kind = toy.categorical("kind", toy.AXES[:3], ("a", "b", "c"))
+    engine = Engine(toy.write(tmp_path / "kinds", [kind, toy.continuous("age", 0.3 * toy.AXES[0] + toy.AXES[3])]))
+    np.save(tmp_path / "latents.npy", np.concatenate([toy.latents(t0=0.05), toy.latents(t1=0.05)]))
+    before = engine.edit(tmp_path / "latents.npy", "")
+    after = engine.edit(before, "kind == a")
+    assert list(before.attributes["kind"]) == ["a", "b"] and list(after.attributes["kind"]) == ["a", "a"]
+    unheld = 12 * 0.3 * moved(before, after)[:, 0]
+    same, changed = (after.attributes["age"] - before.attributes["age"]) / unheld
+    assert same < 0.02 and 0.1 < changed < 0.5
+
+
 def test_an_edit_does_not_depend_on_its_batch(engine, start):
     query = "(smile | age > 50) & digit != 1"
     assert np.allclose(engine.edit(start, query, batch_size=5).latents, engine.edit(start, query).latents, atol=1e-3)
