@@ -17,8 +17,9 @@ from inference.query import All, Allowed, Query
 Classifiers = Mapping[str, Classifier]
 Scale = Callable[[str], float]  # an attribute's name to its guidance scale
 Stored = Callable[[str], Floats | None]  # an attribute's name to its outputs, if they are known already
-# A margin takes at most this share of an interval from each end, so that a narrow range stays reachable.
-LARGEST_CUT = 0.35
+# A margin takes at most the first share of an interval from each end, so that a narrow or rare range stays reachable.
+# It may take up to the second for as long as it leaves a COMMON share of the prior inside.
+SAFE_CUT, LARGEST_CUT, COMMON = 0.35, 0.7, 0.1
 # What we return clears its goal by this much more, so that it also passes a check that rounds differently.
 SLACK = 1e-4
 # How far past its margin an edit goes: in logits, or a share of the labels' deviation, kept between half and all of
@@ -64,10 +65,10 @@ class Group:
 Goal = Bound | Group
 
 
-def with_margins(query: Query, scale: Scale) -> Goal:
-    """`scale` gives each attribute's multiple of its own margin."""
+def with_margins(query: Query, scale: Scale, usual: Readings) -> Goal:
+    """`scale` gives each attribute's multiple of its own margin, and `usual` holds samples of the prior."""
     if not isinstance(query, Allowed):
-        return Group(tuple(with_margins(part, scale) for part in query.parts), either=not isinstance(query, All))
+        return Group(tuple(with_margins(part, scale, usual) for part in query.parts), either=not isinstance(query, All))
     attribute = query.attribute
     if attribute.range is None:
         classes = np.zeros(len(attribute.classes), bool)
@@ -79,7 +80,11 @@ def with_margins(query: Query, scale: Scale) -> Goal:
     start, stop = attribute.range
     shrunk = []
     for low, high in query.values:
-        cut = min(scale(attribute.name) * attribute.margins[0], LARGEST_CUT * (min(high, stop) - max(low, start)))
+        cut, width = scale(attribute.name) * attribute.margins[0], min(high, stop) - max(low, start)
+        if cut > SAFE_CUT * width:
+            values = usual[attribute.name][:, 0]
+            affordable = float(np.quantile(np.minimum(values - low, high - values), 1 - COMMON, method="lower"))
+            cut = min(cut, max(SAFE_CUT * width, min(affordable, LARGEST_CUT * width)))
         shrunk.append((low + cut, high - cut))
     return Bound(attribute, None, tuple(shrunk))
 

@@ -78,7 +78,7 @@ class Request:
         self.query, self.named = bind(text, model.attributes)
         # The paper's methods spend their scale on the guidance, and are checked at the usual margins.
         self.margin: Scale = scale if method == "tilted" else lambda name: 1.0
-        self.goal: Goal = with_margins(self.query, self.margin)
+        self.goal: Goal = with_margins(self.query, self.margin, model.usual)
 
     @cached_property
     def sampler(self) -> Sampler:

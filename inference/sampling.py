@@ -150,7 +150,7 @@ def conflict(model: Model, query: Query, scale: Scale) -> UnsatisfiableError:
         size, start = (size + 1) // 2, 0
         while start < len(parts) and budget:
             rest, budget = parts[:start] + parts[start + size :], budget - 1
-            needed = Sampler(model, with_margins(conjunction(rest), scale)).possible
+            needed = Sampler(model, with_margins(conjunction(rest), scale, model.usual)).possible
             parts, start = (parts, start + size) if needed else (rest, start)
     *others, last = (f"`{part.text}`" for part in parts)
     terms = f"{', '.join(others)} together with {last}" if others else last

@@ -62,6 +62,16 @@ def test_each_attribute_has_its_own_margin(engine):
     assert np.array_equal(found, (4 * T[:, 0] > toy.LOGIT_MARGIN) & (AGE > 40 + 5 * toy.AGE_MARGIN))
 
 
+@pytest.mark.parametrize(
+    ("query", "edge"),
+    [("age < 20", 0.65 * 20), ("age < 50", 40 - 1.28 * 12), ("age < 79", 79 - 40 * toy.AGE_MARGIN)],
+    ids=["a rare range loses 35%", "a common one keeps a tenth of the prior", "a wide one has its whole margin"],
+)
+def test_a_margin_leaves_its_range_reachable(engine, query, edge):
+    around = np.concatenate([toy.latents(t2=(edge + step - 40) / 9.6) for step in (-0.7, 0.7)])
+    assert list(engine.satisfies(around, query, guidance_scale=40)) == [True, False]
+
+
 def test_a_bound_at_the_end_of_the_range_still_counts(engine):
     ninety = toy.latents(t2=50 / 9.6)
     assert engine.classify(ninety)["age"] == pytest.approx(90, abs=0.01)
