@@ -117,7 +117,7 @@ def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
             raise InputError(f"-S {assignment} has no value. Write KEY=VALUE, as in prior.steps=4000.")
         try:
             settings[key] = YAML(typ="safe").load(text)
-        except YAMLError:
+        except (YAMLError, ValueError):  # 2024-13-01 is a date to YAML, and none to Python
             raise InputError(f"The value in -S {assignment} is not YAML. Put it in quotes: {key}=\"'...'\".") from None
     return settings
 
@@ -145,13 +145,11 @@ def _document(settings: Mapping[str, Any]) -> Any:
 def _check_data(folder: Path, table: Path, settings: params.Params) -> tuple[int, bool]:
     """Read the labels and a sample of the images as the stages will. Returns the usual shorter side, and greyness."""
     data, names = settings.data, list_images(folder)
-    if not names:
-        raise InputError(f"{folder} holds no images. Name the folder that holds them, unpacked.")
     sides = split(names, data.held_out, data.group)
     del sides.train[SAMPLE:], sides.held_out[SAMPLE // 10 :]
     preprocessing = choose_preprocessing(folder, sides.train, data.size, data.channels, data.crop, data.fit)
     with tempfile.TemporaryDirectory() as scratch:
-        readable = write_store(Path(scratch), folder, sides, preprocessing, lambda error: None).names
+        readable = write_store(Path(scratch), folder, sides, preprocessing).names
     try:
         with printed() as notes:
             columns = read_attributes(folder, names, table, settings.labels, notes)

@@ -44,6 +44,10 @@ def test_listing_finds_images_at_any_depth_and_passes_over_clutter(tmp_path):
         list_images(tmp_path / "A.JPG")
     with pytest.raises(InputError, match="does not exist"):
         list_images(tmp_path / "missing")
+    (tmp_path / "packed").mkdir()
+    (tmp_path / "packed/photos.zip").touch()
+    with pytest.raises(InputError, match="holds no images, only 'photos.zip'"):
+        list_images(tmp_path / "packed")
 
 
 def test_linked_folders_are_read_once_and_loops_end(tmp_path):

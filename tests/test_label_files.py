@@ -16,6 +16,7 @@ from inference.errors import InputError
 from inference.images import Preprocessing
 from pipeline import paths
 from pipeline.data import inspection
+from pipeline.data.arrays import read_scores
 from pipeline.data.attributes import read_attributes
 from pipeline.data.labels import read_columns
 from pipeline.data.matching import Matcher
@@ -48,6 +49,7 @@ def read(path, content=None, **params):
         "sep=,\nExported by,Ann\n,Face,Person\n" + PLAIN + "Total,2,5.5\n",
         "file,smile,age\ntext,0/1,years\n" + PLAIN.partition("\n")[2],
         "3\r\nSmile Age \r\n001.png  1 2.5\r\n002.png -1 3\r\n003.png  1 NA\r\n",
+        "id smile age\n1 1 2.5\n2 0 3\n3 1 NA\nTotal 2\n",
         '"smile"\t"age"\n"001.jpg"\t1\t2.5\n"002.jpg"\t0\t3\n"003.jpg"\t1\tNA\n',
         ",smile,age\n001.jpg,1,2.5\n002.jpg,0,3\n003.jpg,1,\n",
         ",age,image_id,smile\n1,,3,1\n2,2.5,1,1\n3,3,2,0\n",
@@ -61,6 +63,19 @@ def test_text_layouts_read_alike(tmp_path, text):
 def test_json_lines(tmp_path):
     nested = FRAME.assign(file=[{"path": name} for name in NAMES], boxes=[[1], [2], [1]])
     np.testing.assert_equal(read(tmp_path / "a.jsonl", nested.to_json(orient="records", lines=True))[0], EXPECTED)
+
+
+def test_a_caption_cut_in_the_middle_of_an_emoji_does_not_stop_the_labels(tmp_path):
+    rows = zip(NAMES, [1, 0, 1], ["so \ud83d", "b", "c"], strict=True)
+    lines = (json.dumps({"file": name, "smile": smile, "caption": caption}) for name, smile, caption in rows)
+    np.testing.assert_equal(read(tmp_path / "a.jsonl", "\n".join(lines))[0], {"smile": [1, 0, 1]})
+
+
+def test_one_column_of_scores_is_not_split_at_its_spaces(tmp_path):
+    (tmp_path / "a.csv").write_text("Hair colour\nred\ndark red\nred\nred\ndark red\nred\n")
+    (column,) = read_scores(tmp_path / "a.csv", "012345", LabelParams(), [])
+    assert (column.name, column.classes) == ("hair_colour", ("dark red", "red"))
+    assert column.values.tolist() == [1, 0, 1, 1, 0, 1]
 
 
 def test_parquet_with_embedded_pictures(tmp_path):
@@ -122,6 +137,8 @@ def test_another_encoding_is_refused_until_it_is_named(tmp_path, encoding):
         ("a.csv", "age,smile\n1,0\n2,1\n3,0\n", "none of the columns.*holds file names"),
         ("a.csv", "a,b,smile\n001.jpg,002.jpg,0\n002.jpg,001.jpg,1\n", "'a', 'b' each name images"),
         ("a.txt", "Smile Hat\n001.jpg 1 -1\n002.jpg 1\n003.jpg -1 1\n", "row 3: fewer cells"),
+        ("a.txt", "id age hat\n1 30 1\n2 0\n3 41 0\n", "row 3: fewer cells"),
+        ("a.txt", "hat file age yaw\n1 001.jpg 30 5\n0 002.jpg 7\n", "row 3: fewer cells"),
         ("a.jsonl", '{"file": "001.jpg"}\n[1]\n', "row 2 is not a JSON object"),
         ("a.xlsx", PLAIN, "cannot be read as .xlsx"),
         ("a.parquet", PLAIN, "cannot be read as .parquet"),

@@ -56,6 +56,8 @@ def test_spellings_of_yes_and_no_are_binary_and_empty_is_unknown(read, yes, no):
         ("sex", ["F"] * 19 + ["M"], "categorical", ("F", "M")),
         ("glasses", ["None", "Sun", "None", "Sun"], "categorical", ("None", "Sun")),
         ("hair", ["bru\u0308n", "brün", "bru\u0308n", "red", "red"], "categorical", ("brün", "red")),
+        ("hair", ["dark red", "Dark_red", "dark red", "red"] * 2, "categorical", ("dark red", "red")),
+        ("label", [2**60, 2**60 + 1] * 2, "categorical", (str(2**60), str(2**60 + 1))),
         ("answer", ["yes", "no", "maybe"] * 2, "categorical", ("maybe", "no", "yes")),
     ],
 )
@@ -97,6 +99,14 @@ def test_an_odd_cell_is_an_error_that_names_it(read, cells, odd):
     with pytest.raises(InputError, match=f"column 'tilt'.*'{odd}' in row 22"):
         read({"tilt": [*cells, odd]})
     assert read({"tilt": [*cells, odd]}, missing=[odd])[0]["tilt"].known.sum() == 20
+
+
+@pytest.mark.parametrize("written", ["-1", "-1.0", "-1,00", "-1.000000e+00"])
+def test_a_number_that_means_unknown_does_so_however_it_is_written(read, written):
+    columns, notes = read({"age": [30, written, "", 41], "smile": [written, 0, 1, "NA"]}, missing=[-1, "NA"])
+    np.testing.assert_array_equal(columns["age"].values, [30, NAN, NAN, 41])
+    np.testing.assert_array_equal(columns["smile"].values, [NAN, 0, 1, NAN])
+    assert f"'age': '{written}' means unknown in row 3" in notes
 
 
 def test_what_is_no_attribute_is_set_aside_by_name(read):
@@ -198,6 +208,24 @@ def test_folders_are_classes(tmp_path, prefix):
     assert (column.name, column.classes) == ("pet", ("cat", "unknown"))
     np.testing.assert_array_equal(column.values, [0, 0, 1, NAN])
     assert "'loose.png'" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes"),
+    [
+        ("bus car train", ("bus", "car", "train")),
+        ("train/bus train/car train/train test/bus", ("bus", "car", "train")),
+        ("cat dog test", ("cat", "dog")),
+        ("cat/train cat/test dog/train", ("cat", "dog")),
+        ("train test1", None),
+        ("caf\udce9 th\udce9", ("caf\\udce9", "th\\udce9")),  # Latin-1, as from an old archive
+    ],
+    ids=ascii,
+)
+def test_which_folders_are_classes(tmp_path, folders, classes):
+    names = [f"{folder}/{i}.png" for folder in folders.split() for i in range(2)]
+    columns = read_attributes(tmp_path, names, None, LabelParams(), [])
+    assert [column.classes for column in columns] == ([classes] if classes else [])
 
 
 @settings(derandomize=True, deadline=None, max_examples=25)

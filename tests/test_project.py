@@ -77,6 +77,7 @@ def test_bad_input_writes_nothing(tmp_path, images):
         (["--images", images / "cat"], "no attribute"),
         (["--images", tmp_path], "within the image folder"),
         (["--labels", table], "needs --images"),
+        (["-S", "labels.sheet=2024-13-01"], "in quotes"),
         (["--size", 50], "data.size"),
         (["-S", "prior.step=3"], "nearest is `prior.steps`"),
     ]:

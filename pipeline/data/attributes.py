@@ -3,6 +3,7 @@
 import difflib
 import os
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from inference.dataset.record import Record, Stated
 from inference.errors import InputError
-from pipeline.data.cells import Cells, Floats, fold, numbers
+from pipeline.data.cells import Cells, Floats, fold, numbers, stand_ins
 from pipeline.data.kinds import NotAnAttributeError, as_kind, as_yes_or_no, check_heading, infer_kind, learnable
 from pipeline.data.labels import Column, Kind
 from pipeline.data.matching import FILE_HEADING, NO_IMAGE, Images, Matcher, match_rows
@@ -54,7 +55,7 @@ def read_attributes(
             classes = _folder_classes(names, notes)
             if not any(classes):
                 return []
-            table = Table(pd.DataFrame({0: names, 1: classes}), ["file_name", FOLDER_ATTRIBUTE])
+            table = Table(pd.DataFrame({0: names, 1: classes}, dtype=object), ["file_name", FOLDER_ATTRIBUTE])
             file_column, images = 0, np.arange(len(names))
             params = params.model_copy(update={"missing": []})
         else:
@@ -78,7 +79,15 @@ def _stated(source: Path) -> Mapping[str, Stated | None]:
 
 def _folder_classes(names: Sequence[str], notes: Notes) -> list[str]:
     """An image's class is its first folder, not counting a wrapper around all of them or train, val and test."""
-    folders = [[part for part in name.split("/")[:-1] if part.lower() not in SPLIT_FOLDERS] for name in names]
+    paths = [tuple(name.split("/")[:-1]) for name in names]
+    ordinary = Counter(path[:-1] for path in set(paths) if path and path[-1].lower() not in SPLIT_FOLDERS)
+
+    def counted(path: tuple[str, ...]) -> list[str]:
+        # Beside bus/ and car/, the images in train/ show trains.
+        is_class = bool(path) and path[-1].lower() == "train" and ordinary[path[:-1]] > 1
+        return [part for part in path if part.lower() not in SPLIT_FOLDERS] + [*path[-1:]] * is_class
+
+    folders = list(map(counted, paths))
     depth = len(os.path.commonprefix([parts for parts in folders if parts]))
     classes = [parts[depth] if len(parts) > depth else "" for parts in folders]
     if not any(classes):
@@ -156,6 +165,7 @@ def table_columns(
     _check_distinct(table, names, used, renamed=[i for i in range(len(names)) if names[i] != headings[i]])
 
     matched = images != NO_IMAGE
+    table.check_short_rows(matched, notes)
     columns = []
     for i in used:
         texts = table.cells[i][matched]
@@ -171,9 +181,11 @@ def table_columns(
             told = known.get(i)
             missing = set(map(fold, params.missing)) - set(map(fold, told.classes if told else ()))
             cells = Cells.of(names[i], texts, missing, notes)
+            values = numbers(cells, params.decimal, semicolons=table.separator == ";")
+            unknown = stand_ins(values, missing)
+            cells, values = cells.without(unknown, notes), values[~unknown]
             if cells.texts.empty:
                 raise NotAnAttributeError("it has no value for any image")
-            values = numbers(cells, params.decimal, semicolons=table.separator == ";")
             kind: Kind
             if yes.get(i) or no.get(i):
                 if kinds.get(i, "binary") != "binary":

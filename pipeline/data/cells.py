@@ -1,8 +1,8 @@
 """What the text of a column's cells says: nothing, yes or no, or a number."""
 
 import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -38,21 +38,32 @@ class Cells:
     counts: NDArray[np.int64]  # [D]
 
     @classmethod
-    def of(cls, name: str, column: pd.Series, missing: Iterable[object], notes: Notes) -> Self:
+    def of(cls, name: str, column: pd.Series, missing: Collection[str], notes: Notes) -> Self:
+        """`missing` are the folded texts that mean unknown."""
         codes, distinct = pd.factorize(column)
-        texts = pd.Series(distinct, dtype="string[pyarrow]")
+        # JSON can hold half a surrogate pair, and so can a folder's name in another encoding. Arrow cannot.
+        texts = pd.Series(
+            [text.encode(errors="backslashreplace").decode() for text in distinct.tolist()], dtype="string[pyarrow]"
+        )
         plain = not texts.str.contains("[^ -~]").any()
         keys = texts.str.lower() if plain else texts.map(fold).astype(texts.dtype)
-        marked = (keys.isin([fold(text) for text in missing]) | keys.str.fullmatch(SPREADSHEET_ERROR)).to_numpy(bool)
-        rows = column.index.to_numpy()
-        if marked.any():
-            notes.append(
-                f"Column {name!r}: {name_values(texts[marked])} means unknown in {name_rows(rows[marked[codes]])}."
-            )
-        known = ~marked & (keys != "").to_numpy(bool)
-        counts = np.bincount(codes, minlength=len(texts))
-        codes = np.where(known, np.cumsum(known) - 1, -1)[codes]
-        return cls(name, rows, codes, texts[known], keys[known], counts[known])
+        every = cls(name, column.index.to_numpy(), codes, texts, keys, np.bincount(codes, minlength=len(texts)))
+        filled = every._only((keys != "").to_numpy(bool))
+        marked = filled.keys.isin(missing) | filled.keys.str.fullmatch(SPREADSHEET_ERROR)
+        return filled.without(marked.to_numpy(bool), notes)
+
+    def without(self, unknown: Mask, notes: Notes) -> Self:
+        if unknown.any():
+            rows = name_rows(self.rows[self._positions(unknown)])
+            notes.append(f"Column {self.name!r}: {name_values(self.texts[unknown])} means unknown in {rows}.")
+        return self._only(~unknown)
+
+    def _only(self, kept: Mask) -> Self:
+        codes = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[self.codes]
+        return replace(self, codes=codes, texts=self.texts[kept], keys=self.keys[kept], counts=self.counts[kept])
+
+    def _positions(self, which: Mask) -> NDArray[np.int64]:
+        return np.flatnonzero(np.append(which, False)[self.codes])
 
     def share(self, which: Mask) -> float:
         return float(self.counts[which].sum() / self.counts.sum())
@@ -62,7 +73,7 @@ class Cells:
         return np.append(values, np.nan)[self.codes]
 
     def where(self, which: Mask) -> str:
-        found = np.flatnonzero(np.append(which, False)[self.codes])
+        found = self._positions(which)
         places = (f"{quoted(self.texts.iloc[self.codes[i]])} in row {self.rows[i]}" for i in found)
         return listing(places, len(found), 3)
 
@@ -85,6 +96,11 @@ def numbers(cells: Cells, decimal: str | None, semicolons: bool) -> Floats:
             "Set labels.decimal to '.' or ','."
         )
     return np.where(has_comma & (says_comma | ~has_point), comma, point)
+
+
+def stand_ins(values: Floats, missing: Collection[str]) -> Mask:
+    """Which numbers mean unknown, however they are written: a column of floats has -1 as -1.0."""
+    return np.isin(values, _parse(pd.Series(list(missing), dtype="string[pyarrow]"), ".", ","))
 
 
 def _parse(keys: pd.Series, decimal: str, thousands: str) -> Floats:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from inference.errors import InputError
+from pipeline.data.notes import name_values
 
 # Camera formats that we cannot decode count too, so that they are reported by name and not passed over.
 SUFFIXES = frozenset(
@@ -60,6 +61,9 @@ def scan(root: str | Path) -> Listing:
                 (pending.append if is_link else pending.appendleft)(f"{prefix}{name}/")
             else:
                 (images if Path(name).suffix.lower() in SUFFIXES else others).append(prefix + name)
+    if not images:
+        only = f", only {name_values(passed)}" if (passed := sorted([*others, *skipped])) else ""
+        raise InputError(f"{root} holds no images{only}. Name the folder that holds them, unpacked.")
     return Listing(sorted(images), sorted(others), dict(sorted(skipped.items())))
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from inference.errors import InputError
 from pipeline.data.attributes import read_attributes
 from pipeline.data.folder import scan
 from pipeline.data.labels import Column
@@ -22,8 +21,6 @@ def run(images: str | Path, labels: str | Path | None = None, as_json: bool = Fa
         if found.other_files:
             notes.append(f"Not images: {name_values(found.other_files)}.")
         notes.extend(f"Skipped the folder {name!r}: {reason}." for name, reason in found.skipped_folders.items())
-        if not found.images:
-            raise InputError(f"{images} holds no images. Name the folder that holds them, unpacked.")
         columns = read_attributes(images, found.images, labels, _project_params(notes), notes)
     if as_json:
         attributes = {column.name: summary(column) for column in columns}

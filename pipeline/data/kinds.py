@@ -101,17 +101,22 @@ def as_kind(cells: Cells, values: Floats, kind: Kind) -> tuple[Floats, tuple[str
 
 
 def _classes(cells: Cells, values: Floats) -> tuple[Floats, tuple[str, ...]]:
-    """Classes ignore letter case, as queries do, and keep their commonest spelling. 7 and 7.0 are one class."""
-    whole = (values == np.round(values)).all()
+    """Classes keep their commonest spelling. 7 and 7.0 are one class."""
+    whole = ((values == np.round(values)) & (np.abs(values) < 2**53)).all()  # a float loses a longer number's end
     texts = [str(int(value)) for value in values] if whole else [_tidy(text) for text in cells.texts]
     spelling: dict[str, str] = {}
     for _, text in sorted(zip(-cells.counts, texts, strict=True)):
-        spelling.setdefault(fold(text), text)
+        spelling.setdefault(_key(text), text)
     if len(spelling) > MAX_CLASSES:
         raise NotAnAttributeError(f"it has {len(spelling):,} classes, and the limit is {MAX_CLASSES:,}")
-    order = sorted(spelling, key=int if whole else str)
+    order = sorted(spelling, key=int if whole else lambda key: fold(spelling[key]))
     index = {key: i for i, key in enumerate(order)}
-    return np.array([index[fold(text)] for text in texts], dtype=float), tuple(spelling[key] for key in order)
+    return np.array([index[_key(text)] for text in texts], dtype=float), tuple(spelling[key] for key in order)
+
+
+def _key(name: object) -> str:
+    """As in queries, letter case does not count, and a space matches _."""
+    return "_".join(fold(name).split())
 
 
 def _tidy(text: str) -> str:
@@ -121,13 +126,13 @@ def _tidy(text: str) -> str:
 def as_yes_or_no(cells: Cells, values: Floats, yes: Sequence[object], no: Sequence[object], notes: Notes) -> Floats:
     """Each text's value when params name the classes that mean yes, or no, or both."""
     codes, classes = _classes(cells, values)
-    keys = [fold(name) for name in classes]
-    if absent := [name for name in (*yes, *no) if fold(name) not in keys]:
+    keys = [_key(name) for name in classes]
+    if absent := [name for name in (*yes, *no) if _key(name) not in keys]:
         raise InputError(
             f"column {cells.name!r} has no class {name_values(absent)}, which labels.positive or labels.negative "
             f"names. Its classes are {name_values(classes, 20)}."
         )
-    is_yes, is_no = (np.isin(keys, [fold(name) for name in names])[codes.astype(int)] for names in (yes, no))
+    is_yes, is_no = (np.isin(keys, [_key(name) for name in names])[codes.astype(int)] for names in (yes, no))
     if (is_yes & is_no).any():
         raise InputError(f"column {cells.name!r}: a class is in both labels.positive and labels.negative. Keep one.")
     rest = np.nan if yes and no else float(bool(no))

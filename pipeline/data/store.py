@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ import numpy as np
 from inference.decoding import opened, upright_size
 from inference.errors import ImageError, InputError
 from inference.images import Pixels, Preprocessing
+from inference.threads import available_cores
 from pipeline.data.split import Split
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ MIN_TRAIN = 8
 FRAME_SAMPLE = 256
 # JPEG leaves this much colour in a grey picture.
 GREY_TOLERANCE = 2
-THREADS = min(8, os.cpu_count() or 1)
+THREADS = min(8, available_cores())
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import json
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from inference.errors import InputError
+from pipeline.data.cells import Mask
 from pipeline.data.matching import FILE_HEADING, ID_HEADING, IMAGE_SUFFIX
 from pipeline.data.notes import Notes, name_rows, name_values, quoted
 from pipeline.params import LabelParams
@@ -35,6 +36,15 @@ class Table:
     cells: pd.DataFrame  # column i lies under headings[i]; "" is an empty cell
     headings: list[str]
     separator: str | None = None
+    short: Sequence[int] = ()  # the rows that end before the last heading
+
+    def check_short_rows(self, used: Mask, notes: Notes) -> None:
+        """Only among the rows that are `used`, since a footer may well be short."""
+        if len(short := self.cells.index[used & self.cells.index.isin(self.short)]):
+            problem = f"{name_rows(short)}: fewer cells than the {len(self.headings)} headings"
+            if self.separator == " ":
+                raise InputError(f"{problem}, and spaces do not show which is missing. Write NA for an unknown value.")
+            notes.append(f"{problem}; the last columns count as unknown there.")
 
 
 def read_table(path: Path, params: LabelParams, notes: Notes) -> Table:
@@ -90,12 +100,8 @@ def _read_delimited(path: Path, params: LabelParams, notes: Notes) -> Table:
             f"{name_rows(long)}: more cells than the {width} headings. "
             f"Give every column a heading, and put quotes around cells that contain {separator!r}."
         )
-    if short := [number for number, cells in body if any(headings[len(cells) :]) and IMAGE_SUFFIX.search(cells[0])]:
-        problem = f"{name_rows(short)}: fewer cells than the {width} headings"
-        if separator == " ":
-            raise InputError(f"{problem}, and spaces do not show which is missing. Write NA for an unknown value.")
-        notes.append(f"{problem}; the last columns count as unknown there.")
-    return _table(headings, body, separator)
+    short = [number for number, cells in body if any(headings[len(cells) :])]
+    return replace(_table(headings, body), separator=separator, short=short)
 
 
 def _separator(lines: list[str]) -> str:
@@ -106,7 +112,10 @@ def _separator(lines: list[str]) -> str:
         return max((count for width, count in widths.items() if width), default=0)
 
     best = max("\t;|,", key=agreement)
-    return best if 2 * sum(best in line for line in lines) > len(lines) else " "
+    if 2 * sum(best in line for line in lines) > len(lines):
+        return best
+    # What is left is one column, such as the scores of latents, whose cells may hold spaces.
+    return " " if 2 * sum(len(line.split()) > 1 for line in lines) > len(lines) else "\t"
 
 
 def _split_lines(lines: Iterable[str], separator: str) -> Iterator[Row]:
@@ -231,11 +240,11 @@ def _split_headings(rows: Iterable[Row], notes: Notes) -> tuple[list[str], list[
     return filled[index][1], filled[index + 1 :]
 
 
-def _table(headings: list[str], body: list[Row], separator: str | None = None) -> Table:
+def _table(headings: list[str], body: list[Row]) -> Table:
     width = len(headings)
     _check_size(len(body), width)
     padded = [cells if len(cells) == width else (cells + [""] * width)[:width] for _, cells in body]
-    return Table(pd.DataFrame(padded, index=[number for number, _ in body], dtype=object), headings, separator)
+    return Table(pd.DataFrame(padded, index=[number for number, _ in body], dtype=object), headings)
 
 
 READERS = {

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from inference.errors import ImageError, InputError
+from inference.errors import ImageError
 from inference.images import grid
 from pipeline import paths, stage
-from pipeline.data.folder import SUFFIXES, scan
+from pipeline.data.folder import scan
+from pipeline.data.notes import name_values
 from pipeline.data.shape import WEIGHTS, Shape
 from pipeline.data.split import split
 from pipeline.data.store import choose_preprocessing, write_store
@@ -24,13 +25,11 @@ def main(params: Params, log: stage.Tracker) -> None:
         return log.image("examples", grid(drawn.train[0][:64]))
     if shape:
         data = data.model_copy(update={"size": shape.size, "channels": shape.channels})
-    listing = scan(data.images)
-    _mention("Files that are not images by their extension", listing.other_files)
-    for folder, reason in listing.skipped_folders.items():
+    found = scan(data.images)
+    _mention("Files that are not images by their extension", found.other_files)
+    for folder, reason in found.skipped_folders.items():
         _say(f"Skipped the folder {folder}: {reason}.")
-    if not listing.images:
-        raise InputError(f"{data.images} holds no images ({' '.join(sorted(SUFFIXES))}). Check data.images.")
-    sides = split(listing.images, data.held_out, data.group)
+    sides = split(found.images, data.held_out, data.group)
     _mention("Images that data.group does not match, each split by itself", sides.ungrouped)
 
     names = sides.train + sides.held_out
@@ -57,7 +56,7 @@ def main(params: Params, log: stage.Tracker) -> None:
 
 def _mention(what: str, names: Sequence[str]) -> None:
     if names:
-        _say(f"{what} ({len(names):,}): {', '.join(names[:5])}{', ...' if len(names) > 5 else ''}")
+        _say(f"{what} ({len(names):,}): {name_values(names)}")
 
 
 def _say(message: str) -> None:
