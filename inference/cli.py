@@ -31,13 +31,18 @@ class _Command(argparse.ArgumentParser):
     _mixing = False
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        if self._mixing or self._subparsers or "--" in args:  # argparse's intermixed parser calls back, and drops `--`
+        if self._mixing or "--" in args:  # argparse's intermixed parser calls back, and drops `--`
             return super().parse_known_args(args, namespace)
         self._mixing = True
         try:
             return self.parse_known_intermixed_args(args, namespace)
         finally:
             self._mixing = False
+
+
+def add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    """The summary stands in `lcg --help`, and as a sentence above the command's own help."""
+    return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
 
 
 def _engine(args: argparse.Namespace) -> Engine:
@@ -140,7 +145,7 @@ def _parser() -> argparse.ArgumentParser:
     def command(
         name: str, summary: str, run: Any, known: Sequence[str] = (), output: str = OUTPUT_HELP
     ) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=summary)
+        sub = add_command(commands, name, summary)
         sub.set_defaults(run=run)
         sub.add_argument("bundle", metavar="BUNDLE", help="a folder, models:/NAME@champion or hf://OWNER/NAME")
         if known:
@@ -178,8 +183,6 @@ def _parser() -> argparse.ArgumentParser:
     server.add_options(command("serve", server.SUMMARY, partial(server.serve, _engine)))
     for plugin in entry_points(group="lcg.commands"):
         plugin.load()(commands)
-    for listed in commands._choices_actions:
-        commands.choices[listed.dest].description = f"{str(listed.help)[0].upper()}{str(listed.help)[1:]}."
     return parser
 
 

@@ -4,12 +4,13 @@ from argparse import Namespace
 from importlib.util import find_spec
 from typing import Any
 
+from inference.cli import add_command
 from inference.dataset.command import here
 from inference.errors import InputError, needs
 
 
 def register(subparsers: Any) -> None:
-    init = subparsers.add_parser("init", help="make a project that is ready for `dvc repro`")
+    init = add_command(subparsers, "init", "make a project that is ready for `dvc repro`")
     init.add_argument("directory", metavar="DIR", help="a folder that holds no project yet")
     init.add_argument("--images", metavar="FOLDER", help="default: the digits demo")
     init.add_argument("--labels", metavar="TABLE", help="default: one class a folder; with --latents, also .npy scores")
@@ -22,12 +23,12 @@ def register(subparsers: Any) -> None:
     init.add_argument("--relink", action="store_true", help="only point an existing project at this installation")
     init.set_defaults(run=_init)
 
-    convert = subparsers.add_parser("convert", help="make a bundle of a pretrained generator alone")
+    convert = add_command(subparsers, "convert", "make a bundle of a pretrained generator alone")
     convert.add_argument("checkpoint", metavar="CHECKPOINT", help="a StyleGAN2 or a Diffusion Autoencoder")
     convert.add_argument("bundle", metavar="BUNDLE", help="a new folder")
     convert.set_defaults(run=_convert)
 
-    inspect = subparsers.add_parser("inspect", help="show what the pipeline would read, before any training")
+    inspect = add_command(subparsers, "inspect", "show what the pipeline would read, before any training")
     inspect.add_argument("--images", metavar="FOLDER", required=True, help="read with its subfolders")
     inspect.add_argument("--labels", metavar="TABLE", help="default: one class a folder")
     inspect.add_argument("--json", action="store_true", help="print JSON")
