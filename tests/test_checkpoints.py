@@ -129,6 +129,14 @@ def test_a_file_cut_anywhere_is_called_truncated(load_bytes, kind, share):
         load_bytes(data[: int(len(data) * share)])
 
 
+def test_a_file_cut_within_a_name_is_called_truncated(load_bytes):
+    data = saved(files.rosinality(files.stylegan2()), zipped=False)
+    start = data.index(name := b"ctorch._utils\n_rebuild_tensor_v2\n")
+    for end in range(start, start + len(name) + 1):
+        with pytest.raises(InputError, match="truncated"):
+            load_bytes(data[:end])
+
+
 def npz():
     np.savez(file := io.BytesIO(), w=np.zeros(3))
     return file.getvalue()

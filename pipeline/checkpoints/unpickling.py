@@ -151,12 +151,20 @@ def read(path: Path) -> Any:
 def _explain(error: Exception, path: Path) -> InputError:
     """torch's messages advise turning the allow-list off, so only their facts are passed on."""
     text = str(error)
+    truncated = InputError(f"It is truncated or damaged ({path.stat().st_size:,} bytes). Download it again.")
     if named := re.search(r"GLOBAL (\S+)", text):
-        return _refusal(named[1])
+        return truncated if _ends_in(path, named[1]) else _refusal(named[1])
     if "TorchScript" in text:
         return InputError("It is a TorchScript program. Give the checkpoint that it was made from.")
     if "file in archive is not in a subdirectory" in text or "failed locating file data.pkl" in text:
         return InputError("It is a zip archive that PyTorch did not write. Unpack it first.")
     if unsupported := re.search(r"WeightsUnpickler error:\s*(.+)", text):
         return InputError(f"It is damaged, or holds more than weights and settings: {unsupported[1][:200]}")
-    return InputError(f"It is truncated or damaged ({path.stat().st_size:,} bytes). Download it again.")
+    return truncated
+
+
+def _ends_in(path: Path, name: str) -> bool:
+    """torch takes a name that is cut off for an unknown one, and drops its last letter."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - len(name) - 2))
+        return name.strip(".").encode() in file.read().replace(b"\n", b".")
