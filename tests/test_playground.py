@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 import shutil
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from fastapi import FastAPI
 from matplotlib import cbook
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
-from serving import PATIENCE, pixels, running
+from serving import PATIENCE, pixels, running, wait_until
 
 from inference import Engine, landmarks
 from inference.bundle import Bundle
@@ -72,10 +73,13 @@ def run(program):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(tmp_path_factory):
+    # Chromium does not start unless it can write to these.
+    own = dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"), str(tmp_path_factory.mktemp("home")))
     with sync_playwright() as playwright:
-        expect.set_options(timeout=1000 * PATIENCE / 4)
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[*FLAGS.split(), "--disable-sync"])
+        expect.set_options(timeout=1000 * PATIENCE)
+        flags = [*FLAGS.split(), "--disable-sync"]
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags, env=os.environ | own)
 
 
 @contextmanager
@@ -83,6 +87,7 @@ def visit(browser, server, path="/", **options):
     """It fails if the page asks any other host for anything, or misses a file, or has a script fail."""
     faults = []
     with browser.new_context(viewport={"width": 1400, "height": 1200}, **options) as context:
+        context.set_default_timeout(1000 * PATIENCE)
         page = context.new_page()
         page.on("request", lambda request: request.url.startswith(server.url) or faults.append(request.url))
         page.on("response", lambda response: response.status != 404 or faults.append(response.url))
@@ -90,7 +95,9 @@ def visit(browser, server, path="/", **options):
         page.on("pageerror", faults.append)
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.goto(server.url + path)
-        yield Playground(page)
+        ui = Playground(page)
+        ui.shows("compose", r"seed=0\)")  # the page's scripts have started
+        yield ui
     assert faults == []
 
 
@@ -179,6 +186,36 @@ def test_a_clicked_image_is_edited_undone_and_downloaded(opened):
             page.click("#undo")
             assert np.array_equal(run(ui.shows("edit", ending)).images[0], ui.pictures("#pair")[1])
         expect(page.locator("#undo")).to_be_disabled()
+
+
+def test_what_is_done_while_an_edit_is_on_its_way_applies_to_what_was_shown(opened):
+    with opened() as ui:
+        page, held = ui.page, []
+
+        def hold_an_edit(query):
+            page.route("**/v1/edit", lambda route: held.append(route), times=1)
+            ui.enter("#change", query)
+            wait_until(lambda: page.evaluate("0") or held)  # routes are heard only within a call
+
+        page.locator(".card").first.click()
+        ui.shows("edit", r"\[0\]")
+        hold_an_edit("smile")
+        ui.choose("hold exactly", "glasses")
+        page.wait_for_function("editing.options.keep")
+        held.pop().continue_()
+        ui.shows("edit", r'"smile", keep=\["glasses"\]\)')
+
+        hold_an_edit("age > 50")
+        clicked = ui.pictures("#gallery")[2]
+        page.locator("#mode input").first.click()
+        page.locator(".card").nth(2).click()
+        expect(page.locator("#editing")).to_be_visible()
+        page.locator("#mode input").first.click()
+        ui.enter("#seed", "7")
+        expect(page.locator("#compose-code")).to_contain_text("seed=7")
+        held.pop().continue_()
+        ui.shows("edit", r"seed=0\)\[2\]")
+        assert np.array_equal(ui.pictures("#pair")[0], clicked)
 
 
 def test_an_uploaded_photo_is_edited(opened, engine, tmp_path):

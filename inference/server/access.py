@@ -37,21 +37,13 @@ class Access:
             try:
                 headers = Headers(scope=scope)
                 _require_same_site(scope["method"], headers)
-                self._require_token(headers) if self.token else self._require_known_host(headers)
+                if self.token:
+                    _require_token(self.token, headers)
+                else:
+                    self._require_known_host(headers)
             except HTTPException as error:
                 app = refusal(error)
         await app(scope, receive, send_marked)
-
-    def _require_token(self, headers: Headers) -> None:
-        scheme, _, text = headers.get("authorization", "").partition(" ")
-        given = text.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
-        if scheme.lower() == "basic":
-            try:
-                given = base64.b64decode(text).partition(b":")[2]
-            except ValueError:
-                given = b""
-        if not (self.token and secrets.compare_digest(given, self.token.encode())):
-            raise HTTPException(401, "This server needs its token. Send `Authorization: Bearer TOKEN`.", CHALLENGE)
 
     def _require_known_host(self, headers: Headers) -> None:
         """Another site can point its own name at this address (DNS rebinding), but never has an address as its name."""
@@ -63,6 +55,18 @@ class Access:
         except ValueError:
             advice = "Use its address, set a token, or allow the name with --allow-host or `hosts`."
             raise HTTPException(403, f"This server does not answer to the name {name[:100]!r}. {advice}") from None
+
+
+def _require_token(token: str, headers: Headers) -> None:
+    scheme, _, text = headers.get("authorization", "").partition(" ")
+    given = text.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
+    if scheme.lower() == "basic":
+        try:
+            given = base64.b64decode(text).partition(b":")[2]
+        except ValueError:
+            given = b""
+    if not secrets.compare_digest(given, token.encode()):
+        raise HTTPException(401, "This server needs its token. Send `Authorization: Bearer TOKEN`.", CHALLENGE)
 
 
 def _name(host: str) -> str:

@@ -41,7 +41,8 @@ callbacks.pick = () => {
   const { triggered, triggered_id } = dash_clientside.callback_context;
   if (triggered.length !== 1 || !triggered[0].value) return; // a new gallery
   const row = triggered_id.index;
-  beginEditing(async () => ({ picture: composing.pictures[row], call: `${composing.call}[${row}]` }));
+  const origin = { picture: composing.pictures[row], call: `${composing.call}[${row}]` };
+  beginEditing(() => origin); // by its turn, the gallery may be another
 };
 
 async function compose(query) {

@@ -81,7 +81,8 @@ callbacks.adjust = (strength, kept) => {
   const options = { ...(strength !== 1 && { strength }), ...(keep.length && { keep }) };
   if (same(options, editing.options)) return; // `showEdit` moved the control
   editing.options = options;
-  if (editing.steps.length) act(() => extend(editing.steps.slice(0, -1), { ...editing.steps.at(-1), options }));
+  // The last edit is known only at this action's turn, since one may be on its way.
+  act(() => editing.steps.length && extend(editing.steps.slice(0, -1), { ...editing.steps.at(-1), options }));
 };
 
 callbacks.undo = () => act(() => (editing.steps = editing.history.pop() ?? []));
