@@ -227,7 +227,9 @@ def test_the_command_serves_the_manuals_client_without_torch(tmp_path, monkeypat
     attributes = [toy.binary("loop", toy.AXES[0]), toy.continuous("slant", toy.AXES[1])]
     bundle = toy.write(tmp_path / "bundle", [*attributes, toy.categorical("digit", toy.AXES[2:4], ("3", "8"))])
     hidden = "import sys; sys.modules.update(dict.fromkeys(['torch', 'ray', 'dvc', 'mlflow', 'pandas', 'pipeline']))"
-    lcg = f"{hidden}; from inference import cli; cli.entry_points = lambda group: []; sys.exit(cli.main())"
+    # A job started in the background inherits an ignored Ctrl-C.
+    heard = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    lcg = f"{hidden}; {heard}; from inference import cli; cli.entry_points = lambda group: []; sys.exit(cli.main())"
     command = [sys.executable, "-c", lcg, "serve", bundle, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:

@@ -30,7 +30,9 @@ def fuzz(count):
 
 @pytest.fixture(scope="module")
 def server(engine):
-    with running(create_app(engine, limits=Limits(run_seconds=2), playground=False)) as client:
+    app = create_app(engine, limits=Limits(run_seconds=2), playground=False)
+    with running(app) as client, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("no_proxy", "*")  # Schemathesis has a session of its own
         yield client
 
 

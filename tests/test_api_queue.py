@@ -1,17 +1,21 @@
 import asyncio
 import gc
 import http.client
+import itertools
+import json
+import socket
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from types import SimpleNamespace
 
 import pytest
-from serving import PATIENCE, close, pixels, running, wait_until
+from serving import PATIENCE, close, pixels, running, text, wait_until
 
 from inference import Engine
 from inference.server import Limits, create_app
+from inference.server import worker as worker_module
 from inference.server.worker import Job, Worker
 
 
@@ -41,36 +45,44 @@ def gated(toy_bundle):
 def busy(gated, **limits):
     """A server whose engine is stuck on a first request, with a pool of clients."""
     app = create_app(gated, limits=Limits(**limits), playground=False)
-    with running(app) as client, ThreadPoolExecutor(40) as pool:
-        first = pool.submit(client.post, "compose", seed=1000)
-        wait_until(lambda: gated.calls)
+    with running(app) as client, ThreadPoolExecutor(3) as pool:
         try:
+            while not gated.calls:  # on a stalled machine, even the first request can outlast a short wait
+                first = pool.submit(client.post, "compose", seed=1000)
+                wait_until(lambda sent=first: gated.calls or (sent.done() and sent.result().status_code in (408, 503)))
             yield client, pool, first
         finally:
             gated.opened.set()
 
 
+@contextmanager
 def begun(client, body, length=None):
-    """A connection that has sent this much of a request."""
-    connection = http.client.HTTPConnection(client.url.removeprefix("http://"), timeout=PATIENCE)
-    headers = {"Content-Type": "application/json", "Content-Length": str(length or len(body))}
-    connection.request("POST", "/v1/compose", body, headers)
-    return closing(connection)
+    """The response to this much of a request. Sent in one piece, it has its body as soon as it has its place."""
+    host, port = client.url.removeprefix("http://").split(":")
+    head = f"POST /v1/compose HTTP/1.1\r\nHost: {host}\r\nContent-Type: application/json\r\n"
+    with socket.create_connection((host, port), PATIENCE) as line, closing(http.client.HTTPResponse(line)) as response:
+        line.sendall(f"{head}Content-Length: {length or len(body)}\r\n\r\n".encode() + body)
+        yield response
+
+
+def answer_to(response):
+    response.begin()
+    return response.status, json.load(response)
 
 
 def test_waiting_requests_run_together_and_each_seed_gives_its_own_image(gated, engine):
     kinds = [{"query": "smile"}, {"query": "smile", "guidance_scale": 3}, {"query": "age > 50", "num_images": 2}]
     bodies = [kinds[seed % 3] | {"seed": seed} for seed in range(30)]
-    with busy(gated) as (client, pool, _):
-        answers = [pool.submit(client.ok, "compose", **body) for body in bodies]
-        bad = [pool.submit(client.post, "compose", query="smile & frown") for _ in range(2)]
+    with busy(gated) as (client, _, _), ExitStack() as stack:
+        good = [stack.enter_context(begun(client, json.dumps(body).encode())) for body in bodies]
+        bad = [stack.enter_context(begun(client, b'{"query": "smile & frown"}')) for _ in range(2)]
         client.wait_for_queue(33)
         gated.opened.set()
-        for body, answer in zip(bodies, answers, strict=True):
+        for body, (status, answer) in zip(bodies, map(answer_to, good), strict=True):
             wanted = engine.compose(**body)
-            assert close(pixels(answer.result()), wanted.images) and answer.result()["seeds"] == wanted.seeds
-        assert [each.result().json()["error"] for each in bad] == ["UnsatisfiableError"] * 2
-    assert len(gated.calls) < 10
+            assert status == 200 and close(pixels(answer), wanted.images) and answer["seeds"] == wanted.seeds
+        assert [answer_to(each)[1]["error"] for each in bad] == ["UnsatisfiableError"] * 2
+    assert len(gated.calls) == 1 + len(kinds) + 1
 
 
 def test_a_worker_that_is_never_idle_does_not_grow(engine):
@@ -118,8 +130,9 @@ def test_the_queue_holds_only_so_many_bytes(gated):
 
 
 def test_what_waits_too_long_is_refused_but_not_what_has_begun(gated):
-    with busy(gated, wait_seconds=1) as (client, _, first), begun(client, b"{", 100) as stalled:
-        assert client.post("compose").status_code == 503 and stalled.getresponse().status == 408
+    with busy(gated, wait_seconds=1) as (client, _, first):
+        with begun(client, b"{}") as waiting, begun(client, b"{", 100) as stalled:
+            assert (answer_to(waiting)[0], answer_to(stalled)[0]) == (503, 408)
         gated.opened.set()
         assert first.result().ok and len(gated.calls) == 1
 
@@ -144,10 +157,12 @@ def test_work_stops_when_its_client_leaves(gated):
     assert len(gated.errors) == 1
 
 
-def test_work_stops_at_the_time_limit(engine):
+def test_work_stops_at_the_time_limit(engine, monkeypatch):
+    # A clock that ticks when it is read, so that a slow machine cannot stop the short requests too.
+    monkeypatch.setattr(worker_module, "time", SimpleNamespace(monotonic=itertools.count(step=0.01).__next__))
     query = " & ".join(f"(age > {k % 50} | curl < {k % 70} | smile)" for k in range(110))  # minutes, if let run
     with running(create_app(engine, limits=Limits(run_seconds=1), playground=False)) as client:
-        state = client.ok("compose", query="~smile & age < 20 & curl > 75", seed=0, include_states=True)["states"][0]
+        state = text(engine.compose("~smile & age < 20 & curl > 75", seed=0).to_bytes())
         stopped = client.post("edit", state=state, query=query, method="lcg-diffusion", keep=["age", "curl", "smile"])
         assert stopped.status_code == 422 and "limit of 1 s" in stopped.text
         assert client.post("compose").ok

@@ -1,5 +1,6 @@
 import itertools
 import time
+import timeit
 
 import numpy as np
 import pytest
@@ -206,10 +207,21 @@ OVERSIZED = {
 }
 
 
+def work(call):
+    """This thread's own time, with the garbage collector off, so that neither load nor other tests count."""
+    return timeit.timeit(call, timer=time.thread_time, number=1)
+
+
+@pytest.fixture(scope="module")
+def longest_parse():
+    return work(lambda: parse("~" * (MAX_LENGTH - 1) + "a"))
+
+
 @pytest.mark.parametrize("message", OVERSIZED)
-def test_oversized_queries_are_refused_quickly_and_briefly(message):
-    start = time.process_time()
-    with pytest.raises(QueryError, match=message) as caught:
-        parse(OVERSIZED[message])
-    assert time.process_time() - start < 1
-    assert len(str(caught.value)) < 400
+def test_oversized_queries_are_refused_quickly_and_briefly(message, longest_parse):
+    def refuse():
+        with pytest.raises(QueryError, match=message) as caught:
+            parse(OVERSIZED[message])
+        assert len(str(caught.value)) < 400
+
+    assert work(refuse) < 10 * longest_parse
