@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from pydantic import ValidationError
 
 from inference.bundle import MANIFEST, Bundle, Manifest
+from inference.causes import cause
 from inference.errors import BundleError, needs
 
 BundleSource = str | os.PathLike[str] | Bundle
@@ -108,4 +109,4 @@ def _explained(uri: str, advice: str) -> Iterator[None]:
     except BundleError as error:
         raise BundleError(f"Cannot load {uri}: {error}") from error
     except Exception as error:  # each store and transport has errors of its own
-        raise BundleError(f"Cannot load {uri}: {' '.join(str(error).split()).rstrip('.')}. {advice}") from error
+        raise BundleError(f"Cannot load {uri}: {cause(error)}. {advice}") from error

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from inference.causes import cause
 from inference.errors import InputError
 from pipeline import background, paths
 from pipeline.params import Params
@@ -52,7 +53,7 @@ def _store_errors() -> Iterator[None]:
         yield
     except Exception as error:  # each kind of store has errors of its own
         advice = "Check MLFLOW_TRACKING_URI, or unset it to log to mlflow.db."
-        raise InputError(f"Cannot log to MLflow: {str(error).rstrip('.')}. {advice}") from error
+        raise InputError(f"Cannot log to MLflow: {cause(error)}. {advice}") from error
 
 
 class Run:

@@ -24,6 +24,7 @@ from PIL import Image
 from inference import BundleError, Engine, InputError, QueryError, cli
 from inference.bundle import Bundle
 from pipeline import params
+from pipeline.mlflow_run import Run
 from pipeline.registry import thresholds
 from pipeline.stages import check, register
 
@@ -196,15 +197,18 @@ def test_loading_outside_a_project_makes_no_store(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_server_that_is_down_is_named(project, monkeypatch):
+def test_a_server_that_is_down_is_named_without_its_password(project, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hush@127.0.0.1:{closed.getsockname()[1]}")
         monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-        with pytest.raises(InputError, match="Cannot register my-faces.*outputs/bundle is ready meanwhile"):
+        with pytest.raises(InputError, match="Cannot register my-faces.*outputs/bundle is ready meanwhile") as first:
             project()
-        with pytest.raises(BundleError, match="127.0.0.1.*MLFLOW_TRACKING_URI"):
+        with pytest.raises(BundleError, match="127.0.0.1.*MLFLOW_TRACKING_URI") as second:
             generator_at("@champion")
+        with pytest.raises(InputError, match="Cannot log to MLflow.*127.0.0.1") as third:
+            Run(params.Params(), {})
+    assert "hush" not in f"{first.value} {second.value} {third.value}"
 
 
 @pytest.mark.parametrize(

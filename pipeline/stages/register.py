@@ -9,6 +9,7 @@ import re
 import sys
 from pathlib import Path
 
+from inference.causes import cause
 from inference.errors import InputError, LatentGuidanceError
 from inference.sources import FIRST_CONTACT, NO_PROGRESS_BARS, mlflow_settings
 from pipeline import paths, stage
@@ -37,7 +38,7 @@ def main(params: Params) -> None:
         raise
     except Exception as error:  # each kind of store has errors of its own
         raise InputError(
-            f"Cannot register {name} in MLflow: {str(error).rstrip('.')}. Check MLFLOW_TRACKING_URI, and run "
+            f"Cannot register {name} in MLflow: {cause(error)}. Check MLFLOW_TRACKING_URI, and run "
             f"`dvc repro` again. {paths.BUNDLE} is ready meanwhile."
         ) from error
     record = {"name": name, "version": version, "uri": f"models:/{name}/{version}", "champion": champion}
