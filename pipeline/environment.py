@@ -11,8 +11,8 @@ SWITCHES = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "ORT_DISABLE_TELEMETRY": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
-    # A head node can post one report even with the statistics off.
-    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:0",
+    # A head node can post one report even with the statistics off. No client has this scheme, so nothing connects.
+    "RAY_USAGE_STATS_REPORT_URL": "nowhere:",
 }
 
 # glibc's variable: (its number in mallopt, bytes).
