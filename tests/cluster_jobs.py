@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -77,8 +78,11 @@ def refuse(item):
 
 
 def listeners(processes):
-    found = [c for process in processes for c in process.net_connections() if c.status == psutil.CONN_LISTEN]
-    return {c.laddr.ip.removeprefix("::ffff:") for c in found}
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):  # Ray ends idle workers
+            found += process.net_connections()
+    return {c.laddr.ip.removeprefix("::ffff:") for c in found if c.status == psutil.CONN_LISTEN}
 
 
 def forever(worker):

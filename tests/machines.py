@@ -7,11 +7,11 @@ import shlex
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
+from waiting import wait_until as wait_until
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 OWN = ["--net", "--mount", "--uts", "--pid"]
@@ -32,13 +32,6 @@ def require(*programs):
         pytest.skip(f"needs {missing}")
 
 
-def wait_until(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
 class Machine:
     """`disk` is its /srv. Without one, it is a node beside `neighbour` that sees neither that disk nor the checkout."""
 
@@ -46,7 +39,7 @@ class Machine:
         self.disk = disk
         self.env = {name: os.environ[name] for name in INHERITED if name in os.environ} | (env or {})
         self.env |= {"HOME": "/srv/home", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-        self.env |= {"TMPDIR": "/srv/tmp", "DVC_SITE_CACHE_DIR": "/srv/tmp/dvc", "SHELL": "/bin/bash"}
+        self.env |= {"TMPDIR": "/srv/tmp", "DVC_SITE_CACHE_DIR": "/srv/tmp/dvc"}
         self.env |= {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
         if disk:
             enter, mounts = ["unshare", "-r"], f"mount --bind {shlex.quote(str(disk))} /srv"
@@ -110,7 +103,8 @@ class Machine:
 
 def traced(script, log):
     """`script`, with every address that it or its descendants send to written to `log`."""
-    calls = "connect,sendto,sendmsg,sendmmsg"
+    # strace stops a thread at every call until it makes one of these, and each thread begins with the last.
+    calls = "connect,sendto,sendmsg,sendmmsg,set_robust_list"
     return f"strace -f --seccomp-bpf -qq -s 0 -e signal=none -e trace={calls} -o {log} bash -ec {shlex.quote(script)}"
 
 

@@ -4,7 +4,6 @@ import base64
 import io
 import socket
 import threading
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,9 +12,9 @@ import requests
 import uvicorn
 from manual import blocks
 from PIL import Image
+from waiting import PATIENCE, wait_until
 
 ROOT = Path(__file__).parents[1]
-PATIENCE = 120  # seconds, after which a request counts as hung
 
 
 class Client:
@@ -40,13 +39,6 @@ class Client:
 
     def wait_for_queue(self, length):
         wait_until(lambda: self.get("/health").json()["queued"] == length)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @contextmanager

@@ -4,7 +4,8 @@ import json
 import secrets
 import subprocess
 
-from machines import Machine, wait_until
+from machines import Machine
+from waiting import wait_until
 
 from pipeline.environment import SWITCHES
 
@@ -51,6 +52,7 @@ class Site:
         head.run(f"ray start --head --node-ip-address={HEAD} --num-cpus=0 --object-store-memory=200000000")
         self.add_nodes(2)
         wait_until(lambda: {5000, 8333} <= self._ports())
+        self.objects()  # which makes the bucket
 
     def add_nodes(self, count):
         starting = []

@@ -12,12 +12,12 @@ import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from machines import wait_until
+from waiting import alive, wait_until
 
 from inference.errors import InputError
+from inference.threads import available_cores
 from pipeline.cluster import Cluster, connect, nodes
 from pipeline.cluster.nodes import divide
-from pipeline.cluster.session import cores
 from pipeline.params import ClusterParams
 
 
@@ -124,10 +124,10 @@ class TestOnRay:
         from ray.util import placement_group, remove_placement_group
 
         monkeypatch.setattr(nodes, "SECONDS_FOR_CORES", 0.5)
-        whole = Cluster(nodes.Layout(1, cores(), False), None)
+        whole = Cluster(nodes.Layout(1, available_cores(), False), None)
         assert (other := placement_group([{"CPU": 1}])).wait(60)
-        wait_until(lambda: nodes._free() == [(cores() - 1, 0)])
-        assert list(whole.map(abs, [-1], name="abs")) == [1] and whole.threads == cores() - 1
+        wait_until(lambda: nodes._free() == [(available_cores() - 1, 0)])
+        assert list(whole.map(abs, [-1], name="abs")) == [1] and whole.threads == available_cores() - 1
         remove_placement_group(other)
 
     def test_another_process_joins_by_address_and_leaves_it_running(self, cluster):
@@ -143,18 +143,19 @@ class TestOnRay:
         assert list(cluster.map(abs, [-1], name="abs")) == [1]
 
 
-def alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
+def rays_home(stage):
+    with suppress(psutil.NoSuchProcess):  # importing torch starts programs that end at once
+        return next((child.environ().get("HOME") for child in stage.children() if child.name() == "raylet"), None)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_stage_leaves_nothing_and_was_private(tmp_path, number):
-    """Ctrl-C comes to the whole group during training, and SIGTERM to the stage alone while Ray starts."""
+    """In training, Ctrl-C comes to the whole group and SIGKILL to the stage alone. SIGTERM comes while Ray starts."""
+    (temporary := tmp_path / "temporary").mkdir()
     (home := tmp_path / "home").mkdir()
     (tmp_path / "params.yaml").write_text("cluster: {workers: 2}")
-    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | {"HOME": str(home)}
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    env |= {"HOME": str(home), "TMPDIR": str(temporary)}
     with psutil.Popen(
         [sys.executable, jobs.__file__],
         cwd=tmp_path,
@@ -165,19 +166,20 @@ def test_a_stopped_stage_leaves_nothing_and_was_private(tmp_path, number):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits "ignore"
     ) as stage:
         try:
-            wait_until(lambda: any(child.name() == "raylet" for child in stage.children()), 120)
-            scratch = Path(next(child for child in stage.children() if child.name() == "raylet").environ()["HOME"])
+            scratch = Path(wait_until(lambda: rays_home(stage)))
             assert (scratch / "ray_bootstrap_config.yaml").read_text() == "{}"
-            if number == signal.SIGINT:
-                wait_until((tmp_path / "training").exists, 180)
-                assert jobs.listeners([stage, *filter(alive, stage.children(recursive=True))]) == {"127.0.0.1"}
+            if number != signal.SIGTERM:
+                wait_until((tmp_path / "training").exists)
+                assert list(temporary.glob("lcg-*"))
+                assert jobs.listeners([stage, *stage.children(recursive=True)]) == {"127.0.0.1"}
             family = stage.children(recursive=True)
             (os.killpg if number == signal.SIGINT else os.kill)(stage.pid, number)
             errors = stage.communicate(timeout=60)[1]
         finally:
             with suppress(psutil.NoSuchProcess):
                 stage.kill()
-    assert stage.returncode == 128 + number, errors
-    assert "generator: stopped" in errors and "Traceback" not in errors
-    wait_until(lambda: not any(map(alive, family)), 5)
-    assert not scratch.exists() and not list(home.iterdir())
+    if number != signal.SIGKILL:
+        assert stage.returncode == 128 + number, errors
+        assert "generator: stopped" in errors and "Traceback" not in errors
+    wait_until(lambda: not any(map(alive, family)), 30)  # left alone, Ray's agents last two minutes
+    assert not scratch.exists() and not list(home.iterdir()) and not list(temporary.glob("lcg-*"))

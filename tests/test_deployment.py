@@ -13,7 +13,8 @@ import numpy as np
 import psutil
 import pytest
 import requests
-from serving import PATIENCE, ROOT, Client, example, pixels, wait_until
+from serving import ROOT, Client, example, pixels
+from waiting import PATIENCE, alive, wait_until
 
 from inference import Engine
 
@@ -143,4 +144,4 @@ def test_the_ray_serve_example_answers_from_two_replicas(toy_bundle, tmp_path):
         family = psutil.Process(process.pid).children(recursive=True)
         process.terminate()
         process.wait(PATIENCE)
-        wait_until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in family))
+        wait_until(lambda: not any(map(alive, family)))

@@ -7,12 +7,15 @@ import json
 import os
 import re
 import subprocess
+from contextlib import suppress
 
+import psutil
 import pytest
-from machines import CHECKOUT, Machine, require, traced, tried, wait_until
+from machines import CHECKOUT, Machine, require, traced, tried
 from manual import blocks
 from mlflow import MlflowClient
 from site_of_machines import Site
+from waiting import wait_until
 
 from inference import Engine
 
@@ -105,7 +108,8 @@ def test_after_a_killed_driver_the_next_job_resumes_from_s3(site):
     job, said = submit(site, SUBMIT)
     site.objects(awaited="checkpoints/generator-")
     for process in site.head.processes(r"-m pipeline\.stages|/dvc --cd"):
-        process.kill()
+        with suppress(psutil.NoSuchProcess):  # the stage ends by itself once DVC has
+            process.kill()
     assert job.wait(120), said()
     wait_until(lambda: not any(node.processes("RayTrainWorker") for node in site.nodes), 60)
     step = max(int(name.split("-")[-2]) for name in site.objects())
@@ -154,5 +158,6 @@ def test_a_job_on_a_clone_outlives_a_node_and_its_results_come_back_through_s3(s
 
 
 def test_later_jobs_are_told_that_the_node_is_gone(site):
+    wait_until(lambda: "DEAD" in site.head.run("ray list nodes"))  # Ray can take a minute to notice
     said = site.head.run("cd digits; RAY_ADDRESS=auto dvc repro --force check", fails=True)
     assert "cluster.workers is 2, but each needs a core: there is room for 1" in said

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -20,6 +20,7 @@ import psutil
 
 from inference.errors import InputError, needs
 from pipeline import background, imports, services
+from pipeline.cluster import janitor
 from pipeline.cluster.nodes import SECONDS_FOR_CORES
 
 DEFAULTS = {
@@ -37,14 +38,6 @@ LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 LONGEST_TEMP_FOLDER = 24
 # One for the process, since Ray caches the first that it reads.
 TOKEN = secrets.token_hex(32)
-
-
-def cores() -> int:
-    """The cores that this process may use, within a container's limit."""
-    from ray._private.utils import get_num_cpus
-
-    limit = int(get_num_cpus(override_docker_cpu_warning=True))
-    return max(1, min(limit, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else limit))
 
 
 @contextmanager
@@ -70,7 +63,7 @@ def private(cpus: int, gpus: int, threads: int) -> Iterator[None]:
     parent = tempfile.gettempdir()
     with ExitStack() as stack:
         short = len(os.fsencode(parent)) <= LONGEST_TEMP_FOLDER
-        home = stack.enter_context(tempfile.TemporaryDirectory(prefix="lcg-", dir=parent if short else "/tmp"))
+        home, watch = stack.enter_context(janitor.scratch("lcg-", parent if short else "/tmp"))
         # Without this file, a head node asks cloud metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         inherited = {
@@ -100,6 +93,8 @@ def private(cpus: int, gpus: int, threads: int) -> Iterator[None]:
                 )
         finally:
             ours.update(set(psutil.Process().children()) - others)
+        for process in janitor.family(ours):  # Ray's agents would outlive a killed stage by two minutes
+            watch(process.pid)
         yield
 
 
@@ -112,7 +107,7 @@ def joined(address: str) -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.enter_context(_settings())
-        code = stack.enter_context(tempfile.TemporaryDirectory(prefix="lcg-code-"))
+        code, _ = stack.enter_context(janitor.scratch("lcg-code-"))
         for package in imports.PACKAGES:
             shutil.copytree(imports.ROOT / package, Path(code, package), ignore=shutil.ignore_patterns("__pycache__"))
         handler = signal.getsignal(signal.SIGTERM)
@@ -159,13 +154,8 @@ def _stop(started: set[psutil.Process]) -> None:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 stack.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
-        family = set(started)
-        for process in started:
-            with suppress(psutil.NoSuchProcess):
-                family.update(process.children(recursive=True))
+        family = janitor.family(started)
         try:
             ray.shutdown()
         finally:
-            for process in family:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+            janitor.kill(family)

@@ -1,7 +1,6 @@
 """Run a plain training function with Ray Train, and again from its last checkpoint when a worker is lost."""
 
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from typing import Any
@@ -13,12 +12,13 @@ from ray.train.backend import Backend, BackendConfig
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from ray.train.v2.api.config import FailureConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from inference.errors import InputError
 from pipeline import background
-from pipeline.cluster import member, nodes
+from pipeline.cluster import janitor, member, nodes
 from pipeline.cluster.mailbox import Mailbox
 from pipeline.cluster.nodes import Layout
 from pipeline.cluster.storage import Checkpoint, Checkpoints
@@ -37,8 +37,22 @@ class _BackendConfig(BackendConfig):
         return _Backend
 
 
+class _Unannounced(FixedScalingPolicy):
+    """Asks no autoscaler for nodes: a layout holds only those that are up."""
+
+    def _send_resource_request(self) -> None: ...
+
+    def _maybe_send_resource_request(self) -> None: ...
+
+    def _cancel_resource_request(self) -> None: ...
+
+
 class _Trainer(DataParallelTrainer):
-    """Without two helper processes that take seconds to start. We use no Ray Data, and resources end with the job."""
+    """Without three helper processes that take seconds to start. We use no Ray Data, and resources end with the job."""
+
+    def _initialize_and_run_controller(self, **options: Any) -> Any:
+        options["scaling_policy"] = _Unannounced(options["scaling_policy"].scaling_config)
+        return super()._initialize_and_run_controller(**options)
 
     def _create_default_callbacks(self) -> list[Any]:
         unused = (DatasetsCallback, PlacementGroupCleanerCallback)
@@ -99,7 +113,7 @@ def _attempt(name: str, job: Any, layout: Layout, checkpoint: Checkpoint | None)
     mailbox: Any = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()
     config = {"job": job, "checkpoint": ray.put(checkpoint and checkpoint.state), "mailbox": mailbox, "layout": layout}
     # Ray Train resumes any run of the same name that it finds in its storage, so each gets an empty one.
-    with tempfile.TemporaryDirectory(prefix="lcg-train-", ignore_cleanup_errors=True) as storage:
+    with janitor.scratch("lcg-train-") as (storage, _):
         meeting = f"{storage}/meeting" if len(ray.nodes()) == 1 else None
         trainer = _Trainer(
             member.run,

@@ -10,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from inference.errors import LatentGuidanceError
+from inference.threads import available_cores
 from pipeline import services
 from pipeline.cluster import nodes, session
 from pipeline.cluster.fingerprint import fingerprint
@@ -115,7 +116,7 @@ def connect(params: ClusterParams) -> Iterator[Cluster]:
             import torch
 
             # torch's count, not Ray's: a GPU is of no use to a CPU-only build.
-            cpus, gpus = session.cores(), torch.cuda.device_count()
+            cpus, gpus = available_cores(), torch.cuda.device_count()
             layout = nodes.divide(params.workers, [(cpus, gpus)])
             stack.enter_context(session.private(cpus, gpus, layout.threads))
         yield (cluster := Cluster(layout, params.storage))
@@ -131,7 +132,7 @@ def check(params: ClusterParams) -> None:
         with session.joined(address):
             nodes.plan(params.workers)
     elif params.workers != "auto":
-        nodes.divide(params.workers, [(session.cores(), 0)])
+        nodes.divide(params.workers, [(available_cores(), 0)])
 
 
 def _call(common: tuple[Callable[..., Any], tuple[Any, ...]], item: Any, threads: int) -> Any:
