@@ -22,6 +22,18 @@ def shrunk(images: Tensor) -> Tensor:
     return F.avg_pool2d(images, images.shape[2] // LARGEST_INPUT) if images.shape[2] > LARGEST_INPUT else images
 
 
+class _Gated(nn.Module):
+    """A residual block that multiplies features, as a style multiplies the generator's."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm, self.inner, self.outer = nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.Linear(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, value = self.inner(self.norm(x)).chunk(2, 1)
+        return x + self.outer(F.silu(gate) * value)
+
+
 class Inverter(nn.Module):
     """Images [N, C, H, W] in −1…1 to W+ codes [N, L, D]: a w, and how each layer differs from it.
 
@@ -35,6 +47,7 @@ class Inverter(nn.Module):
         super().__init__()
         self.config = {"channels": channels, "latent_dim": latent_dim, "widths": list(widths), "layers": layers}
         self.network = Encoder(channels, widths, latent_dim + DIFFERENCES)
+        self.head = nn.Sequential(*(_Gated(latent_dim + DIFFERENCES) for _ in range(2)))
         self.feature_count = 16 * widths[0]
         self.apart = nn.Linear(DIFFERENCES, layers * latent_dim)
         nn.init.zeros_(self.apart.weight)
@@ -64,7 +77,7 @@ class Inverter(nn.Module):
         return x
 
     def forward(self, images: Tensor) -> Tensor:
-        found = self.network[-1](self.features(images)).float()
+        found = self.head(self.network[-1](self.features(images))).float()
         with torch.autocast(images.device.type, enabled=False):
             deviations, differences = found.split([len(self.origin), DIFFERENCES], 1)
             apart = self.apart(differences).unflatten(1, (-1, len(self.origin))) * self.spread

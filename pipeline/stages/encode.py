@@ -30,11 +30,14 @@ def sample(cluster: Cluster, generator: generators.StyleGAN, store: ImageStore, 
 
     source = params.generator.perceptual_network
     backbone = Backbone(generator, resnet.ResNet(resnet.load_weights(source)) if source else None)
-    surveys = cluster.map(backbone.survey, store.train[: -(-FOR_AXES // len(store.train[0]))], name="feature axes")
+    surveyed = min(len(store.train), -(-FOR_AXES // len(store.train[0])))
+    surveys = cluster.map(backbone.survey, store.train[:surveyed], name="feature axes")
     first, differences = map(np.concatenate, zip(*surveys, strict=True))
     backbone = backbone.fitted(first, differences, params.seed)
-    shards, total = chain(store.train, store.held_out), len(store.train) + len(store.held_out)
-    real = np.concatenate(list(cluster.map(backbone.of_images, shards, name="features", total=total)))
+    shards, total = chain(store.train[surveyed:], store.held_out), len(store.train) - surveyed + len(store.held_out)
+    real = np.concatenate(
+        [first @ backbone.axes, *cluster.map(backbone.of_images, shards, name="features", total=total)]
+    )
 
     labelled = latents[: params.encode.labelled]
     parts = in_tasks(labelled, generator)

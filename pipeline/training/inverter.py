@@ -13,7 +13,7 @@ from pipeline.training.batches import Batches, Shards, jitter
 from pipeline.training.loop import optimise
 from pipeline.training.worker import Worker
 
-SAMPLE_WEIGHT, PERCEPTUAL_WEIGHT = 0.1, 0.2
+SAMPLE_WEIGHT, PERCEPTUAL_WEIGHT = 0.02, 0.2
 # Layers far apart resist an edit, which moves them all alike.
 APART_PENALTY = 0.01
 # Every so many images are rebuilt from the layers' mean alone, since that is all that the classifiers read.
@@ -47,7 +47,7 @@ def train_inverter(
         images, _ = next(stream)
         draws = worker.part(torch.rand(len(images), 10, generator=random) * 2 - 1)
         real = jitter(to_float(worker.part(images)), draws, params.jitter, mirror=params.mirror)
-        known = worker.part(stylegan.mapping.sample(max(3 * len(images) // 8, worker.world_size), random))
+        known = worker.part(stylegan.mapping.sample(max(len(images) // 8, worker.world_size), random))
         is_apart = worker.part(torch.arange(len(images)) % PLAIN_EVERY > 0)
         with worker.autocast():
             codes, found = inverter(torch.cat([real, synthesis(known).clamp(-1, 1)])).split([len(real), len(known)])
@@ -73,6 +73,7 @@ def train_inverter(
         steps=params.steps,
         learning_rate=params.learning_rate,
         weight_decay=0.05,
+        momentum=0.8,
         keep=[random, stream],
     ):
         with worker.autocast():
