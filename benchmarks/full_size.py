@@ -15,10 +15,10 @@ from inference.model import with_readings
 from inference.prior import Space
 from pipeline import generators, paths
 from pipeline.graphs import export_all
-from pipeline.models.autoencoder import widths_for
+from pipeline.models.autoencoder import LARGEST_INPUT, widths_for
 from pipeline.models.denoiser import Denoiser
 from pipeline.models.diffae import DiffusionAutoencoder
-from pipeline.models.inverter import LARGEST_INPUT, Inverter
+from pipeline.models.inverter import Inverter
 from pipeline.models.stylegan2 import StyleGAN2
 from pipeline.params import Params
 
@@ -90,7 +90,8 @@ def built(name: str, make: Callable[[], generators.Generator]) -> Path:
     files[bundle.PRIOR] = bundle.pack(space=Space(*(np.array(x, np.float32) for x in arrays)), anchors=anchors)
     attributes = [_attribute(f"a{index}", random, defaults.classifiers.width) for index in range(ATTRIBUTES)]
     files |= {bundle.attribute_file(attribute.name): data for attribute, data in attributes}
-    info = generator.describe(Preprocessing(generator.size, generator.channels))
+    # Limits that any photo passes, so that an edit's time includes the test for strangers.
+    info = generator.describe(Preprocessing(generator.size, generator.channels), typical_misfit=1.0, largest_misfit=9.0)
     manifest = bundle.Manifest(generator=info, attributes=tuple(a for a, _ in attributes))
     with_readings(bundle.Bundle(manifest, files)).write(FOLDER / name)
     return FOLDER / name

@@ -1,4 +1,4 @@
-"""Each stage of `dvc repro` from a StyleGAN2 checkpoint with random weights, at a small and a large size."""
+"""Each stage of `dvc repro` from a StyleGAN2 checkpoint with random weights, at three sizes."""
 
 import json
 import subprocess
@@ -17,8 +17,8 @@ from inference.images import to_pil
 from pipeline import paths, project
 from pipeline.tracking import JOURNAL
 
-SIZES, IMAGES = (64, 256), 256
-# The same work at both sizes, and little of it.
+SIZES, IMAGES = (64, 256, 1024), 256
+# The same work at every size, and little of it.
 SETTINGS = {
     "generator.steps": 10,
     "generator.batch_size": 8,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -24,6 +25,7 @@ def read_model(bundle: Bundle, attributes: Mapping[str, Attribute], denoiser: Gr
     for name, attribute in attributes.items():
         bundle.require_shape(attribute_file(name), best[name].bias.shape, (len(attribute.margins),))
 
+    @cache
     def on_anchors(name: str) -> Floats | None:
         if (file := readings_file(name)) not in bundle.contents:
             return None

@@ -7,6 +7,8 @@ from inference.images import Pixels
 
 # A reconstruction this close is good enough to edit, however much closer held-out ones are.
 SMALL_MISFIT = 0.25
+# The edges that are compared are 1/64 of the side wide, so more pixels than this would only cost time.
+MISFIT_SIZE = 128
 
 
 def as_floats(images: Pixels) -> Floats:
@@ -30,16 +32,21 @@ def _blurred(images: Floats, share: float) -> Floats:
     return np.asarray(gaussian_filter(images, share * images.shape[1], axes=(1, 2)))
 
 
+def _small_grey(images: Pixels) -> Floats:
+    count, size = len(images), min(images.shape[1], MISFIT_SIZE)
+    rows = images.reshape(count, size, images.shape[1] // size, size, -1).mean(2, dtype=np.float32)
+    return np.asarray(rows.mean(3))
+
+
 def misfit(images: Pixels, reconstructions: Pixels) -> Floats:
     """[N]: how little of its edges each reconstruction has, from 0 (all) to about 1 (unrelated).
 
     The plain pixel error would let a smooth landscape through, because any generator can match its colours. The middle
     counts most, since backgrounds reconstruct badly in any photo.
     """
-    a, b = (x.mean(3, dtype=np.float32) for x in (images, reconstructions))
-    a, b = (_blurred(x, 1 / 64) - _blurred(x, 1 / 16) for x in (a, b))
+    a, b = (_blurred(x, 1 / 64) - _blurred(x, 1 / 16) for x in map(_small_grey, (images, reconstructions)))
     missed, edges = np.square(a - b), np.square(a) + np.square(b)
-    line = np.exp(-3 * np.linspace(-1, 1, images.shape[1], dtype=np.float32) ** 2)
+    line = np.exp(-3 * np.linspace(-1, 1, a.shape[1], dtype=np.float32) ** 2)
     line /= line.sum()
     overall = (missed @ line @ line) / (edges @ line @ line + 1e-6)
     # Taken patch by patch too, or one strong outline would hide a face drawn where there is none.

@@ -5,6 +5,7 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 from inference.detail import motion_between, with_detail
+from inference.photos import misfit
 
 
 def scene(size, seed=0):
@@ -47,3 +48,10 @@ def test_an_image_does_not_depend_on_its_batch():
     edited, drawn, photos = (np.concatenate([scene(64, seed + k)[0] for seed in range(20)]) for k in range(3))
     alone = with_detail(edited[17:18], drawn[17:18], photos[17:18])
     assert np.abs(with_detail(edited, drawn, photos)[17].astype(int) - alone).max() <= 1
+
+
+def test_a_misfit_does_not_depend_on_the_size():
+    photo, other = scene(128)[1], scene(128, seed=1)[0]
+    pairs = np.concatenate([photo, photo]), np.concatenate([photo // 2 + other // 2, other])
+    small, large = (misfit(*(x.repeat(n, 1).repeat(n, 2) for x in pairs)) for n in (1, 8))
+    assert 0.1 < small[0] < 0.5 < small[1] and np.allclose(large, small, atol=1e-4)

@@ -6,8 +6,12 @@ import pytest
 from scipy.linalg import sqrtm
 
 from inference import InputError
-from pipeline.evaluation import features
+from inference.images import Preprocessing
+from pipeline.data.labels import Column
+from pipeline.data.store import write_index
+from pipeline.evaluation import features, viewer
 from pipeline.evaluation.distances import frechet, least_at, recalled
+from pipeline.models.judge import Judge
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -40,3 +44,19 @@ def test_any_onnx_network_can_supply_the_features(tmp_path):
     assert features.load(str(tmp_path / "mean.onnx"))(images) == pytest.approx(np.array([[-1] * 3, [1] * 3]), abs=1e-4)
     with pytest.raises(InputError, match="inception"):
         features.load("inception")
+
+
+def test_the_judge_sees_more_real_images_than_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(viewer, "MOST_PIXELS", 3 * 8**2)
+    monkeypatch.setattr(viewer, "MOST_REAL", 7)
+    images, parts = np.random.default_rng(0).integers(0, 255, (16, 8, 8, 1), np.uint8), {}
+    for side, starts in (("train", range(0, 10, 2)), ("held_out", range(10, 16, 2))):
+        parts[side] = {"shards": [f"{at}.npy" for at in starts], "names": [side] * 2 * len(starts)}
+        for at in starts:
+            np.save(tmp_path / f"{at}.npy", images[at : at + 2])
+    looking = viewer.Viewer(Judge(8, 1, 2, [1]).eval(), [Column("row", "continuous", np.arange(16.0), ())])
+    train, held_out = viewer.Real.both_sides(write_index(tmp_path, Preprocessing(8, 1), parts, []), looking)
+    assert np.array_equal(held_out.images, images[10:13])
+    for side, rows in ((train, list(range(7))), (held_out, list(range(10, 16)))):
+        assert side.labels["row"].tolist() == rows
+        assert np.allclose(side.seen.features, looking.see(images[rows]).features, atol=1e-5)

@@ -6,12 +6,14 @@ import torch
 from mixture import Mixture
 from scipy.special import expit
 from torch import nn
+from trainings import tiny, weights
 
 from inference import InputError
 from pipeline.data.labels import Column
 from pipeline.models.autoencoder import to_float
+from pipeline.models.judge import Judge
 from pipeline.params import ClassifierParams, GeneratorParams, PriorParams
-from pipeline.training import batches
+from pipeline.training import batches, inverter
 from pipeline.training.classifier import train_classifier
 from pipeline.training.generator import train_generator
 from pipeline.training.loop import optimise
@@ -135,6 +137,33 @@ def test_a_loss_that_turns_nan_stops_the_run():
     model = nn.Linear(2, 2)
     with pytest.raises(InputError, match="diverged"):
         list(optimise(Worker(), model, lambda: {"loss": model.weight.sum() * torch.nan}, steps=100, learning_rate=0.1))
+
+
+def test_a_batch_has_no_repeats_however_large_the_images(monkeypatch):
+    monkeypatch.setattr(batches, "WINDOW_BYTES", 1)
+    stream = batches.Batches(np.split(np.zeros((64, 1, 1, 1), np.uint8), 32), 8, torch.Generator().manual_seed(0))
+    assert sorted(torch.cat([next(stream)[1] for _ in range(8)]).tolist()) == list(range(64))
+
+
+def test_an_encoder_learns_the_same_from_a_batch_in_parts(monkeypatch):
+    monkeypatch.setattr(Worker, "autocast", lambda self: torch.autocast("cpu", enabled=False))
+
+    def trained():
+        (train, arguments), reports = tiny("inverter", steps=3, batch_size=34), []
+        return weights(train(Worker(report=lambda step, means: reports.append(means)), *arguments)), reports[0]
+
+    whole, losses = trained()
+    monkeypatch.setitem(inverter.PART_PIXELS, "cpu", 4 * 8**2)
+    parted, summed = trained()
+    assert torch.allclose(parted, whole, atol=1e-4)
+    assert summed | {"held_out_psnr": 0} == pytest.approx(losses | {"held_out_psnr": 0}, rel=1e-4)
+
+
+def test_the_judge_reads_a_large_picture_at_the_size_of_a_smaller():
+    large, small = Judge(512, 1, 2, [1]).eval(), Judge(256, 1, 2, [1]).eval()
+    small.load_state_dict(large.state_dict())
+    image = torch.randn(1, 1, 256, 256)
+    assert torch.allclose(large(image.repeat_interleave(2, 2).repeat_interleave(2, 3))[0], small(image)[0], atol=1e-6)
 
 
 def test_batches_visit_every_image_with_its_own_row_in_bounded_windows(monkeypatch):

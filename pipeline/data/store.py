@@ -51,6 +51,13 @@ class Shards(Sequence[Pixels]):
             raise InputError(f"{self.files[index]} is missing or damaged. Run `dvc repro` to write it.") from error
         return shard
 
+    def first(self, count: int) -> Iterator[Pixels]:
+        """The shards that hold so many images, or all there are, with the last cut short."""
+        for shard in self:
+            yield shard[:count]
+            if (count := count - len(shard)) <= 0:
+                return
+
 
 class ImageStore:
     """Reads what `write_store` wrote. `names` is the row order of every other output: training, then held out."""

@@ -43,7 +43,7 @@ def run(setting: Setting) -> tuple[dict[str, Any], dict[str, Pixels]]:
             "constant": attribute.constant_score,
             "classifier": attribute.score,
             "judge": agreement(column, real.seen.values[column.name], labels),
-            "judge_on_reconstructions": agreement(column, seen.values[column.name], labels),
+            "judge_on_reconstructions": agreement(column, seen.values[column.name], labels[: len(rebuilt)]),
         }
     features = {"held_out": real.seen, "reconstructions": seen, "samples": viewer.see(samples)}
     error = np.square(real.images - rebuilt.astype(np.float32)).mean()

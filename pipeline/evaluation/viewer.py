@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ import torch
 from inference.classifier import Floats
 from inference.images import Pixels
 from pipeline.data.labels import Column
-from pipeline.data.store import ImageStore
+from pipeline.data.store import ImageStore, Shards
 from pipeline.evaluation.features import Features
 from pipeline.models.autoencoder import to_float
 from pipeline.models.judge import Judge
@@ -57,7 +57,7 @@ def agreement(column: Column, judged: Floats, labels: Floats) -> float | None:
 
 @dataclass(frozen=True)
 class Real:
-    """A fair sample of one side of the split, of bounded size."""
+    """A fair sample of one side of the split, of bounded size. Of large images, only the first are kept."""
 
     images: Pixels
     labels: Values
@@ -65,16 +65,14 @@ class Real:
 
     @classmethod
     def both_sides(cls, store: ImageStore, viewer: Viewer) -> tuple[Real, Real]:
+        labels = {c.name: c.values.round() if c.kind == "binary" else c.values for c in viewer.columns}
+
+        def side(shards: Shards, start: int, kept: int) -> Real:
+            parts = [viewer.see(shard) for shard in shards.first(MOST_REAL)]
+            values = {name: np.concatenate([part.values[name] for part in parts]) for name in labels}
+            seen = Seen(np.concatenate([part.features for part in parts]), values)
+            rows = slice(start, start + len(seen.features))
+            return cls(np.concatenate([*shards.first(kept)]), {name: x[rows] for name, x in labels.items()}, seen)
+
         most = min(MOST_REAL, MOST_PIXELS // store.preprocessing.size**2)
-
-        def side(shards: Iterable[Pixels], start: int) -> Real:
-            parts = []
-            for shard in shards:
-                parts.append(shard)
-                if sum(map(len, parts)) >= most:
-                    break
-            images = np.concatenate(parts)[:most]
-            labels = {c.name: c.values.round() if c.kind == "binary" else c.values for c in viewer.columns}
-            return cls(images, {name: x[start : start + len(images)] for name, x in labels.items()}, viewer.see(images))
-
-        return side(store.train, 0), side(store.held_out, store.train_count)
+        return side(store.train, 0, 0), side(store.held_out, store.train_count, most)

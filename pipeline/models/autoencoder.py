@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pipeline.models.stylegan2 import Synthesis
+
+LARGEST_INPUT = 256  # of the networks that only read images
 
 
 def to_float(images: Tensor) -> Tensor:
@@ -17,6 +20,10 @@ def to_float(images: Tensor) -> Tensor:
 def to_bytes(images: Tensor) -> Tensor:
     """The inverse of `to_float`."""
     return (images * 127.5 + 127.5).round().clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1)
+
+
+def shrunk(images: Tensor) -> Tensor:
+    return F.avg_pool2d(images, images.shape[2] // LARGEST_INPUT) if images.shape[2] > LARGEST_INPUT else images
 
 
 def widths_for(size: int, finest: int, widest: int) -> list[int]:

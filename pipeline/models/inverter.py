@@ -9,17 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pipeline.models.autoencoder import Encoder
+from pipeline.models.autoencoder import Encoder, shrunk
 from pipeline.models.stylegan2 import StyledLayer, Synthesis, ToImage
 
-LARGEST_INPUT = 256
 DIFFERENCES = 192  # numbers from which the layers' differences are made
 # Pixels alone would lead a latent out of W, to where the classifiers know nothing and edits have no effect.
 LATENT_PENALTY = 0.01
-
-
-def shrunk(images: Tensor) -> Tensor:
-    return F.avg_pool2d(images, images.shape[2] // LARGEST_INPUT) if images.shape[2] > LARGEST_INPUT else images
 
 
 class _Gated(nn.Module):

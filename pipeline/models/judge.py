@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from pipeline.models.autoencoder import widths_for
+from pipeline.models.autoencoder import LARGEST_INPUT, shrunk, widths_for
 
 FEATURES = 64
 
@@ -17,7 +17,7 @@ class Judge(nn.Module):
         self.config = {"size": size, "channels": channels, "width": width, "outputs": list(outputs)}
         self.outputs = list(outputs)
         layers: list[nn.Module] = []
-        for index, count in enumerate(reversed(widths_for(size // 2, width, 4 * width))):
+        for index, count in enumerate(reversed(widths_for(min(size, LARGEST_INPUT) // 2, width, 4 * width))):
             layers += [nn.Conv2d(channels, count, 4, 2, 1, bias=False), nn.BatchNorm2d(count), nn.ReLU()]
             if index:
                 layers += [nn.Conv2d(count, count, 3, 1, 1, bias=False), nn.BatchNorm2d(count), nn.ReLU()]
@@ -26,5 +26,5 @@ class Judge(nn.Module):
         self.heads = nn.Sequential(nn.SiLU(), nn.Linear(FEATURES, sum(outputs)))
 
     def forward(self, images: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
-        features = self.features(images).float()
+        features = self.features(shrunk(images)).float()
         return features, self.heads(features).float().split(self.outputs, 1)

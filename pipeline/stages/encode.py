@@ -1,7 +1,7 @@
 """Get the latents that the prior and the classifiers learn from, and measure how well held-out images come back."""
 
 from collections.abc import Iterable
-from itertools import chain
+from itertools import chain, tee
 
 import numpy as np
 import torch
@@ -16,10 +16,10 @@ from pipeline.data.shape import samples
 from pipeline.data.store import ImageStore
 from pipeline.models import resnet
 from pipeline.params import Params
-from pipeline.training.encoding import decode, encode, in_tasks
+from pipeline.training.encoding import encode, in_tasks, reconstruct
 from pipeline.training.labelling import Backbone, nearby
 
-MEASURED = 512
+MEASURED, SHOWN = 512, 12
 FOR_AXES = 4096
 
 
@@ -47,13 +47,31 @@ def sample(cluster: Cluster, generator: generators.StyleGAN, store: ImageStore, 
     return Samples(latents, np.concatenate([*near, labelled]), np.concatenate([*near_features, *features]), real)
 
 
+def measure(
+    cluster: Cluster, generator: generators.Generator, store: ImageStore, log: stage.Tracker
+) -> tuple[float, float]:
+    """The typical and the largest misfit of held-out images: by the encoder alone, as the Engine will check a photo."""
+    shards = store.held_out.first(max(128, MEASURED // generator.passes))
+    parts, tasks = tee(part for shard in shards for part in in_tasks(shard, generator))
+    misfits, errors, originals, copies = [], [], list[Pixels](), list[Pixels]()
+    for images, rebuilt in zip(parts, cluster.map(reconstruct, tasks, generator, name="reconstruct"), strict=True):
+        misfits.append(misfit(images, rebuilt))
+        errors.append(np.square(images - rebuilt.astype(np.float32)).mean((1, 2, 3)))
+        originals, copies = [*originals, *images][:SHOWN], [*copies, *rebuilt][:SHOWN]
+    typical, largest = misfit_limits(np.concatenate(misfits))
+    psnr = 10 * np.log10(255**2 / max(np.concatenate(errors).mean(), 1e-3))
+    log.metrics({"held_out_psnr": psnr, "held_out_misfit": typical})
+    log.image("reconstructions", grid(originals + copies, len(originals)))
+    return typical, largest
+
+
 def main(params: Params, log: stage.Tracker) -> None:
     store, generator = ImageStore(paths.IMAGES), generators.load(paths.GENERATOR)
-    images = store.held_out[0][: max(128, MEASURED // generator.passes)]
     mirrored, drawn = np.empty((0, generator.latent_dim), np.float32), None
     with connect(params.cluster) as cluster:
 
-        def encoded(shards: Iterable[Pixels], total: int, name: str, steps: int = params.encode.refine_steps) -> Floats:
+        def encoded(shards: Iterable[Pixels], total: int, name: str) -> Floats:
+            steps = params.encode.refine_steps
             return np.concatenate(list(cluster.map(encode, shards, generator, steps, name=name, total=total)))
 
         if store.latents:
@@ -65,16 +83,10 @@ def main(params: Params, log: stage.Tracker) -> None:
                 drawn = sample(cluster, generator, store, params)
             elif params.generator.mirror:
                 mirrored = encoded((shard[:, :, ::-1] for shard in store.train), len(store.train), "encode mirrored")
-        # By the encoder alone, as the Engine will check a photo.
-        parts = in_tasks(encoded([images], 1, "encode again", 0), generator)
-        rebuilt = np.concatenate(list(cluster.map(decode, parts, generator, name="reconstruct")))
+        typical, largest = measure(cluster, generator, store, log)
 
-    typical, largest = misfit_limits(misfit(images, rebuilt))
     info = generator.describe(store.preprocessing, typical_misfit=typical, largest_misfit=largest)
     Latents(info, train, held_out, mirrored, drawn).write(paths.LATENTS)
-    error = np.square(images - rebuilt.astype(np.float32)).mean()
-    log.metrics({"held_out_psnr": 10 * np.log10(255**2 / max(error, 1e-3)), "held_out_misfit": typical})
-    log.image("reconstructions", grid([*images[:12], *rebuilt[:12]], len(images[:12])))
 
 
 if __name__ == "__main__":

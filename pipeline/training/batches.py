@@ -19,7 +19,8 @@ class Batches(Iterator[tuple[Tensor, Tensor]]):
     def __init__(self, shards: Shards, size: int, random: torch.Generator) -> None:
         self._shards, self._size, self._random = shards, size, random
         self._starts = np.cumsum([0, *map(len, shards)])
-        self._window_count = -(-len(shards) // max(1, WINDOW_BYTES // shards[0].nbytes))
+        # A window of fewer images than a batch would fill it with repeats.
+        self._window_count = -(-len(shards) // max(-(-2 * size // len(shards[0])), WINDOW_BYTES // shards[0].nbytes))
         self._windows: list[list[int]] = []  # the present one, and those still to come in this epoch
         self._order = torch.empty(0, dtype=torch.long)  # what is left of the present one
         self.drawn = 0

@@ -47,7 +47,11 @@ def decode(latents: Floats, generator: Generator) -> Pixels:
     return batched(run, latents, generator)
 
 
-def in_tasks(latents: Floats, generator: Generator) -> list[Floats]:
-    """The latents in parts that each take a worker a few seconds to decode."""
+def reconstruct(images: Pixels, generator: Generator) -> Pixels:
+    return decode(encode(images, generator), generator)
+
+
+def in_tasks(rows: NDArray[Any], generator: Generator) -> list[NDArray[Any]]:
+    """Latents or images, in parts that each take a worker a few seconds to decode."""
     size = max(1, TASK_PIXELS // (generator.size**2 * generator.passes))
-    return [latents[start : start + size] for start in range(0, len(latents), size)]
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pipeline.data.labels import Column
-from pipeline.models.autoencoder import to_float
+from pipeline.models.autoencoder import shrunk, to_float
 from pipeline.models.judge import Judge
 from pipeline.params import JudgeParams
 from pipeline.training.batches import Batches, Shards, jitter
@@ -36,8 +36,9 @@ def train_judge(worker: Worker, shards: Shards, columns: Sequence[Column], param
     def losses() -> dict[str, Tensor]:
         images, rows = next(stream)
         draws = (torch.rand(len(rows), 10, generator=random) * 2 - 1) * amounts
+        small = torch.cat([shrunk(to_float(part)) for part in worker.part(images).split(max(1, (1 << 22) // size**2))])
         with worker.autocast():
-            _, outputs = judge(jitter(to_float(worker.part(images)), worker.part(draws), 1.0))
+            _, outputs = judge(jitter(small, worker.part(draws), 1.0))
         wanted = [worker.part(t[rows]) for t in targets]
         terms = [target_losses(o, t.nan_to_num()) * ~t[:, 0].isnan() for o, t in zip(outputs, wanted, strict=True)]
         return {"loss": torch.stack(terms).mean()}

@@ -20,8 +20,7 @@ from inference.images import Pixels
 from pipeline.data.labels import Column
 from pipeline.data.latents import Samples
 from pipeline.generators import StyleGAN
-from pipeline.models.autoencoder import to_float
-from pipeline.models.inverter import shrunk
+from pipeline.models.autoencoder import shrunk, to_float
 from pipeline.models.resnet import ResNet
 from pipeline.params import ClassifierParams
 from pipeline.training.classifier import ERROR_MARGIN, train_classifier

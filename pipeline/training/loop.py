@@ -14,6 +14,7 @@ from pipeline.training import state
 from pipeline.training.worker import Worker
 
 Model = TypeVar("Model", bound=nn.Module)
+Losses = dict[str, Tensor]
 REPORTS = 50
 
 
@@ -36,7 +37,7 @@ def _is_matrix(parameter: Tensor) -> bool:
 def optimise(
     worker: Worker,
     model: Model,
-    losses: Callable[[], dict[str, Tensor]],
+    losses: Callable[[], Losses | Iterator[Losses]],
     *,
     steps: int,
     learning_rate: float,
@@ -45,6 +46,8 @@ def optimise(
     keep: Sequence[state.Part] = (),
 ) -> Iterator[tuple[int, Model, dict[str, float]]]:
     """Minimise the sum of `losses()`. Now and then, and at the end, yields (step, averaged model, mean losses).
+
+    A batch too large for the memory yields its losses in parts that add up, and each is let go before the next.
 
     Weight matrices take orthogonalised steps, which reach a given loss in far fewer steps than Adam; the rest use Adam.
 
@@ -71,8 +74,9 @@ def optimise(
     for step in range(reported + 1, steps + 1):
         rate = learning_rate * min(step / (0.02 * steps + 1), 1.0, 1.5 * (1 - (step - 1) / steps))
         model.zero_grad()
-        terms = losses()
-        torch.stack(list(terms.values())).sum().backward()
+        for terms in [found] if isinstance(found := losses(), dict) else found:
+            torch.stack(list(terms.values())).sum().backward()
+            sums |= {name: sums.get(name, 0) + value.detach() for name, value in terms.items()}
         worker.average(p.grad for p in parameters if p.grad is not None)
         adam.param_groups[0]["lr"] = rate
         adam.step()
@@ -88,7 +92,6 @@ def optimise(
             torch._foreach_lerp_(list(averaged.parameters()), list(model.parameters()), min(1.0, 30 / step))
             for kept, current in zip(averaged.buffers(), model.buffers(), strict=True):
                 kept.copy_(current)
-        sums = {name: sums.get(name, 0) + value.detach() for name, value in terms.items()}
         if step == steps or step % math.ceil(steps / REPORTS) == 0:
             worker.average(sums.values())
             means = {name: total.item() / (step - reported) for name, total in sums.items()}
