@@ -11,7 +11,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-from waiting import wait_until as wait_until
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 OWN = ["--net", "--mount", "--uts", "--pid"]

@@ -11,7 +11,8 @@ from contextlib import ExitStack, closing, contextmanager
 from types import SimpleNamespace
 
 import pytest
-from serving import PATIENCE, close, pixels, running, text, wait_until
+from serving import close, pixels, running, text
+from waiting import PATIENCE, wait_until
 
 from inference import Engine
 from inference.server import Limits, create_app

@@ -7,8 +7,9 @@ import sys
 import time
 
 import pytest
-from machines import CHECKOUT, wait_until
+from machines import CHECKOUT
 from ruamel.yaml import YAML
+from waiting import wait_until
 
 from inference.errors import InputError
 from pipeline import background, services

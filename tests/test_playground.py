@@ -16,7 +16,8 @@ from fastapi import FastAPI
 from matplotlib import cbook
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
-from serving import PATIENCE, pixels, running, wait_until
+from serving import pixels, running
+from waiting import PATIENCE, wait_until
 
 from inference import Engine, landmarks
 from inference.bundle import Bundle
