@@ -42,6 +42,7 @@ def train_inverter(
     widths = widths_for(min(stylegan.size, LARGEST_INPUT), params.width, params.max_width)
     inverter = Inverter(stylegan.channels, stylegan.latent_dim, widths, stylegan.synthesis.num_ws)
     inverter.span(stylegan.mapping.sample(20_000, random))
+    resnet = resnet if params.perceptual else None  # it may be there for the labeller alone
     features = ResNet(resnet) if resnet else nn.Identity()
     nn.ModuleList([inverter, stylegan, features]).to(worker.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     synthesis = stylegan.synthesis.train()  # which only chooses the layout with the quicker backward pass
