@@ -91,9 +91,15 @@ def _read_delimited(path: Path, params: LabelParams, notes: Notes) -> Table:
     separator = _separator(list(islice(filter(str.strip, io.StringIO(text)), HEAD)))
     headings, body = _split_headings(_split_lines(io.StringIO(text), separator), notes)
     # CelebA and R write no heading over the file names, so every row is one cell longer than the headings.
-    longer = sum(len(cells) == len(headings) + 1 and cells[-1] != "" for _, cells in body)
-    if separator.isspace() and 2 * longer > len(body) and not _names_files(headings):
-        headings = ["", *headings]
+    longer = [cells for _, cells in body if len(cells) == len(headings) + 1]
+    if separator.isspace() and 2 * len(longer) > len(body) and not _names_files(headings):
+        if 2 * sum(cells[-1] != "" for cells in longer) > len(body):
+            headings = ["", *headings]
+        elif IMAGE_SUFFIX.search(longer[0][0]):
+            raise InputError(
+                f"the rows have one cell more than the headings, and the last is mostly empty, so "
+                f"{quoted(headings[0])} could stand over the file names or the next column. Head the file names `file`."
+            )
     width = len(headings)
     if long := [number for number, cells in body if any(cells[width:])]:
         raise InputError(
