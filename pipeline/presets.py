@@ -43,7 +43,7 @@ PHOTOS = Preset(
 STYLEGAN_SMALL = Preset(
     "StyleGAN2, 32 px",
     size=32,
-    minutes=10,
+    minutes=9,
     params={
         "generator.steps": 4200,
         "generator.batch_size": 128,
