@@ -143,7 +143,7 @@ def test_photos_come_in_any_form(engine, start, tmp_path):
     exif[274] = 6
     picture.rotate(90).save(buffer, "png", exif=exif)
     forms = [path, str(path), buffer.getvalue(), pixels, pixels / 255, pixels[..., 0].astype(np.uint16) * 257]
-    forms += [picture.resize((160, 160), Image.Resampling.LANCZOS), picture.quantize()]
+    forms += [picture.resize((160, 160), Image.Resampling.LANCZOS), picture.quantize(method=Image.Quantize.MEDIANCUT)]
     forms += [picture.convert(mode) for mode in ("RGBA", "L", "CMYK")]
     expected = engine.edit(start[0], "smile").images.astype(int)
     for source in (*forms, forms, iter(forms), start.images[:1], io.BytesIO(path.read_bytes())):
