@@ -9,6 +9,7 @@ import re
 import subprocess
 from contextlib import suppress
 
+import numpy as np
 import psutil
 import pytest
 from machines import CHECKOUT, Machine, require, traced, tried
@@ -17,7 +18,7 @@ from mlflow import MlflowClient
 from site_of_machines import Site
 from waiting import wait_until
 
-from inference import Engine
+from inference import Engine, bundle
 
 pytestmark = pytest.mark.slow
 
@@ -124,7 +125,10 @@ def test_after_a_killed_driver_the_next_job_resumes_from_s3(site):
 def test_the_job_gives_the_local_runs_model_files_and_figures(site, local):
     job = site.disk / "digits"
     ours, theirs = (Engine(project / "outputs/bundle").manifest.files for project in (job, local))
-    assert ours == theirs
+    assert {**ours, bundle.PROBE: ""} == {**theirs, bundle.PROBE: ""}
+    # The stage itself works out the probe, on two threads locally and one in the job. Some CPUs then round otherwise.
+    ours, theirs = (dict(np.load(project / "outputs/bundle" / bundle.PROBE)) for project in (job, local))
+    assert ours.keys() == theirs.keys() and all(np.allclose(ours[key], theirs[key], atol=1e-5) for key in ours)
     ours, theirs = (metrics(project)["composition"]["default"] for project in (job, local))
     # The judges differ by rounding, which training magnifies: locally it has two threads.
     assert ours == pytest.approx(theirs, rel=0.25)
