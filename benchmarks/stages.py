@@ -1,4 +1,4 @@
-"""Each stage of `dvc repro` from a StyleGAN2 checkpoint with random weights, at three sizes."""
+"""Each stage of `dvc repro` from a StyleGAN2 checkpoint with random weights, at two sizes."""
 
 import json
 import subprocess
@@ -17,7 +17,7 @@ from inference.images import to_pil
 from pipeline import paths, project
 from pipeline.tracking import JOURNAL
 
-SIZES, IMAGES = (64, 256, 1024), 256
+SIZES, IMAGES = (64, 256), 256
 # The same work at every size, and little of it.
 SETTINGS = {
     "generator.steps": 10,
