@@ -86,6 +86,7 @@ DIFFUSION = Preset(
 
 # The part of a run that does not depend on the size of the images.
 FIXED_MINUTES = 3
+WITHOUT_BFLOAT16 = 2.5  # times as long, on a Zen 3 against a Zen 5
 
 
 def choose(side: int, grey: bool, size: int | None = None) -> tuple[Preset, int]:

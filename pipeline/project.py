@@ -94,7 +94,10 @@ def init(
     print(f"Made a project for {size}x{size} images, from the preset '{preset.name}'. Its settings are in params.yaml.")
     if network and not Path(network).is_file():
         print(f"It downloads {network} from Hugging Face once. Offline, set generator.perceptual_network to null.")
-    print(f"With the preset's steps, the run takes about {presets.minutes(preset, size):,} minutes on two cores:")
+    print(
+        f"With the preset's steps, the run takes about {presets.minutes(preset, size):,} minutes on two cores, "
+        f"or {presets.WITHOUT_BFLOAT16:g} times that if they lack bfloat16:"
+    )
     print(f"  cd {shlex.quote(str(root))} && {command} repro")
 
 
