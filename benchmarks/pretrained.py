@@ -22,7 +22,7 @@ from pipeline.models.stylegan2 import Synthesis
 
 ROOT = Path(__file__).parents[1]
 STEPS = 500
-RATES = (0.03, 0.1, 0.3)
+RATES = (0.03, 0.1, 0.3, 0.6, 1.0)
 
 
 def psnr(images: Pixels, others: Pixels) -> float:
