@@ -9,7 +9,6 @@ import re
 import subprocess
 from contextlib import suppress
 
-import numpy as np
 import psutil
 import pytest
 from machines import CHECKOUT, Machine, require, traced, tried
@@ -18,7 +17,7 @@ from mlflow import MlflowClient
 from site_of_machines import Site
 from waiting import wait_until
 
-from inference import Engine, bundle
+from inference import Engine
 
 pytestmark = pytest.mark.slow
 
@@ -59,7 +58,8 @@ def local(tmp_path_factory):
     use = "lcg compose outputs/bundle loop -o composed.png; "
     use += "lcg edit outputs/bundle data/digits/images/0000.png 'digit == 8' -o edited.png"
     with Machine(disk := tmp_path_factory.mktemp("local")) as machine:
-        machine.run(traced(f"{INIT}; cd digits; dvc repro; {use}", "/srv/trace"))
+        # As in a job, the stages' own processes get one thread. On some CPUs two would round the probe otherwise.
+        machine.run(traced(f"{INIT}; cd digits; OMP_NUM_THREADS=1 dvc repro; {use}", "/srv/trace"))
     return disk / "digits"
 
 
@@ -125,10 +125,7 @@ def test_after_a_killed_driver_the_next_job_resumes_from_s3(site):
 def test_the_job_gives_the_local_runs_model_files_and_figures(site, local):
     job = site.disk / "digits"
     ours, theirs = (Engine(project / "outputs/bundle").manifest.files for project in (job, local))
-    assert {**ours, bundle.PROBE: ""} == {**theirs, bundle.PROBE: ""}
-    # The stage itself works out the probe, on two threads locally and one in the job. Some CPUs then round otherwise.
-    ours, theirs = (dict(np.load(project / "outputs/bundle" / bundle.PROBE)) for project in (job, local))
-    assert ours.keys() == theirs.keys() and all(np.allclose(ours[key], theirs[key], atol=1e-5) for key in ours)
+    assert ours == theirs
     ours, theirs = (metrics(project)["composition"]["default"] for project in (job, local))
     # The judges differ by rounding, which training magnifies: locally it has two threads.
     assert ours == pytest.approx(theirs, rel=0.25)
